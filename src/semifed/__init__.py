@@ -1,0 +1,50 @@
+"""Semi-supervised federated training of image classifiers.
+
+Names are imported on first use, so that `semifed --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from semifed.core.errors import SemifedError
+    from semifed.core.message import Message, Weights
+    from semifed.core.part import Part, Pools, Round, Step, Turn, Update
+    from semifed.experiment.launch import resume, run
+    from semifed.experiment.result import Result
+    from semifed.recipes.config import Config
+
+_HOMES = {
+    "core.errors": ("SemifedError",),
+    "core.message": ("Message", "Weights"),
+    "core.part": ("Part", "Pools", "Round", "Step", "Turn", "Update"),
+    "experiment.launch": ("resume", "run"),
+    "experiment.result": ("Result",),
+    "recipes.config": ("Config",),
+}
+__all__ = [
+    "Config",
+    "Message",
+    "Part",
+    "Pools",
+    "Result",
+    "Round",
+    "SemifedError",
+    "Step",
+    "Turn",
+    "Update",
+    "Weights",
+    "resume",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module 'semifed' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

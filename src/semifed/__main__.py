@@ -1,0 +1,3 @@
+from semifed.cli import main
+
+main()

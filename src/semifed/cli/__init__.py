@@ -1,0 +1,50 @@
+"""The `semifed` command. Its modules import torch only once a command runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from semifed.cli import train
+from semifed.core.errors import SemifedError
+from semifed.core.progress import printable
+
+app = typer.Typer(
+    help="Train one image classifier across sites that keep their images and have labelled few.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (train.run, train.resume):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"semifed {version('semifed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="semifed")
+    except SemifedError as error:
+        sys.exit(f"Error: {printable(str(error))}")
+    except OSError as error:
+        where = f": '{error.filename}'" if error.filename else ""
+        sys.exit(
+            f"Error: {printable(f'{error.strerror or error}{where}')}. Put that right, and try again."
+        )

@@ -1,0 +1,29 @@
+"""Finding the user's own code by `module:name`."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from semifed.core.errors import SemifedError, unknown
+
+
+def import_object(reference: str) -> Any:
+    """The object that `module:name` names. The module may lie in the current folder."""
+    module_name, _, name = reference.partition(":")
+    if not all(step.isidentifier() for step in [*module_name.split("."), name]):
+        raise SemifedError(f"'{reference}' is not of the form module:name, as in my_nets:build.")
+    folder = str(Path.cwd())
+    sys.path.append(folder)
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise SemifedError(
+            f"Cannot import '{module_name}' ({error}). Run from the folder that holds it, "
+            "or install it."
+        ) from None
+    finally:
+        sys.path.remove(folder)
+    if not hasattr(module, name):
+        raise unknown(f"name in {module_name}", name, (n for n in vars(module) if n[0] != "_"))
+    return getattr(module, name)

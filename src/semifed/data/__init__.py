@@ -1,0 +1,1 @@
+"""From files to batches: reading, decoding, splitting and augmenting."""

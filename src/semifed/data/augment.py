@@ -1,0 +1,88 @@
+"""The weak and strong views, made for many images at once with independent draws for each."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from semifed.core.settings import Settings, Share
+from semifed.data.randaugment import randaugment, rotate
+
+
+class Augmentation(Settings):
+    """How images are varied in training."""
+
+    shift: Annotated[int, Field(ge=0, le=256)] = 0
+    """The weak view pads by this many pixels and crops back at random."""
+    padding: Literal["reflect", "zeros"] = "reflect"
+    """What fills the padding."""
+    mirror: bool = True
+    """Mirror half of the images. Off for digits; `--no-mirror` where left and right differ."""
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """The weak view turns by up to this many degrees."""
+    colour: bool = True
+    """Let the strong view change colour and brightness; `--no-colour` where they tell the class."""
+    operations: Annotated[int, Field(ge=1, le=10)] = 2
+    """RandAugment's operations for each image of the strong view."""
+    magnitude: Share = 1.0
+    """Each operation's strength is drawn between 0 and this share of its full range."""
+    cutout: Share = 0.5
+    """The strong view's grey square has a side of up to this share of the image's."""
+    strong_labelled: Share = 0.0
+    """The share of labelled images that get the strong view in place of the weak one."""
+
+    def weak(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Crop, mirror and turn uint8 images of shape (batch, height, width, channels)."""
+        if self.shift or self.mirror:
+            images = self._crop_and_mirror(images, generator)
+        return rotate(images, self.rotate, generator) if self.rotate else images
+
+    def strong(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        return self._randaugment(self.weak(images, generator), generator)
+
+    def labelled(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        images = self.weak(images, generator)
+        if self.strong_labelled:
+            chosen = (torch.rand(len(images), generator=generator) < self.strong_labelled).nonzero()
+            rows = chosen[:, 0].to(images.device, non_blocking=True)
+            if len(rows):
+                images = images.index_copy(0, rows, self._randaugment(images[rows], generator))
+        return images
+
+    def _randaugment(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        return randaugment(
+            images,
+            generator,
+            operations=self.operations,
+            magnitude=self.magnitude,
+            cutout=self.cutout,
+            colour=self.colour,
+        )
+
+    def _crop_and_mirror(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Two gathers, rows and then columns, which move a line of pixels at a time."""
+        count, height, width, channels = images.shape
+        rows, columns = (self._window(count, side, generator) for side in (height, width))
+        if self.mirror:
+            mirrored = torch.rand(count, 1, generator=generator) < 0.5
+            columns = torch.where(mirrored, columns.flip(1), columns)
+        if self.padding == "zeros":
+            images = functional.pad(images, (0, 0, 0, 1, 0, 1))
+        rows = (rows + torch.arange(count)[:, None] * images.shape[1]).flatten()
+        columns = (columns[:, :, None] * channels + torch.arange(channels)).view(count, 1, -1)
+        lines = images.flatten(2).flatten(0, 1)
+        lines = lines.index_select(0, rows.to(images.device, non_blocking=True))
+        columns = columns.to(images.device, non_blocking=True).expand(-1, height, -1)
+        return lines.view(count, height, -1).gather(2, columns).view(count, height, width, channels)
+
+    def _window(self, count: int, side: int, generator: torch.Generator) -> Tensor:
+        """For each image, the source of each line. `side` stands for a line of zeros."""
+        shift = min(self.shift, side - 1)
+        lines = torch.arange(side) + torch.randint(
+            -shift, shift + 1, (count, 1), generator=generator
+        )
+        if self.padding == "zeros":
+            return lines.masked_fill((lines < 0) | (lines >= side), side)
+        return side - 1 - (side - 1 - lines.abs()).abs()

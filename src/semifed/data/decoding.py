@@ -1,0 +1,67 @@
+"""Decoding many images on every core. Pillow releases the GIL, so threads are enough."""
+
+import itertools
+import statistics
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from semifed.core.errors import SemifedError
+from semifed.core.hardware import cores
+from semifed.core.progress import Reporter
+from semifed.data.cache import CachedRows, cached_rows
+from semifed.data.catalogue import Catalogue, Item, Pixels, Problem, Split
+from semifed.data.images import Shape, decode, native_shape
+from semifed.data.site import Indices
+
+IMAGES_IN_JOB = 8
+SHAPE_SAMPLE = 256
+
+
+def decode_all(items: Iterable[Item], shape: Shape) -> Iterator[Pixels | str]:
+    """In order, and only a few jobs ahead of the reader."""
+    items, threads = iter(items), cores()
+    pending: deque[Future[list[Pixels | str]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        while job := list(itertools.islice(items, IMAGES_IN_JOB)):
+            pending.append(pool.submit(lambda job: [decode(item, shape) for item in job], job))
+            if len(pending) > 4 * threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+
+
+def typical_shape(catalogue: Catalogue) -> Shape:
+    """The median longer side of a sample of the images, and 1 channel if all of it is grey."""
+    count = len(catalogue.names)
+    sample = np.unique(np.linspace(0, count - 1, min(count, SHAPE_SAMPLE)).astype(np.int64))
+    with warnings.catch_warnings(action="ignore"):
+        shapes = [shape for shape in map(native_shape, catalogue.source.items(sample)) if shape]
+    if not shapes:
+        raise SemifedError(
+            f"None of the images can be read; '{catalogue.names[0]}' is one of them."
+        )
+    return Shape(statistics.median_low(s.side for s in shapes), max(s.channels for s in shapes))
+
+
+def decode_catalogue(catalogue: Catalogue, shape: Shape, reporter: Reporter) -> CachedRows:
+    """Every image at `shape`. Those that cannot be read are marked as skipped in the catalogue."""
+
+    def compute(indices: Indices) -> Iterator[Pixels | str]:
+        with reporter.task("Decoding", len(indices)) as advance:
+            for done, pixels in enumerate(decode_all(catalogue.source.items(indices), shape), 1):
+                if done % IMAGES_IN_JOB == 0 or done == len(indices):
+                    advance(done)
+                yield pixels
+
+    source = catalogue.source
+    # Pillow warns of odd metadata, and of sizes that `decode` refuses anyway.
+    with warnings.catch_warnings(action="ignore"):
+        decoded = cached_rows(source.origin, source.keys(), shape.of_array, np.uint8, compute)
+    for row, reason in decoded.failures.items():
+        catalogue.splits[row] = Split.SKIPPED
+        catalogue.skipped.append(Problem(catalogue.names[row], reason))
+    return decoded

@@ -1,0 +1,94 @@
+"""The data of a run: decoded, with its hold-outs chosen, and checked for what training needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from semifed.core.errors import SemifedError, some
+from semifed.core.progress import Reporter
+from semifed.core.seeds import numpy_generator
+from semifed.data.cache import CachedRows
+from semifed.data.catalogue import Catalogue, Split, key_of
+from semifed.data.decoding import decode_catalogue
+from semifed.data.findings import findings, refuse_untrainable
+from semifed.data.holdout import hold_out, inseparable
+from semifed.data.images import Shape
+from semifed.recipes.config import Config, count_of
+
+
+@dataclass(frozen=True)
+class Dataset:
+    catalogue: Catalogue
+    decoded: CachedRows
+    labels: int
+    """How many training labels the run keeps."""
+    calibrate: bool
+
+    @property
+    def digest(self) -> str:
+        """Changes with any pixel, label, class, site or split."""
+        catalogue = self.catalogue
+        arrays = (self.decoded.digests, catalogue.labels, catalogue.splits)
+        described = repr((catalogue.classes, list(catalogue.sites or ()))).encode()
+        return f"{key_of(described, *(array.tobytes() for array in arrays)):016x}"
+
+
+def load_dataset(catalogue: Catalogue, shape: Shape, config: Config, reporter: Reporter) -> Dataset:
+    decoded = decode_catalogue(catalogue, shape, reporter)
+    if catalogue.skipped:
+        problems = [f"{path} ({reason})" for path, reason in catalogue.skipped]
+        reporter.note(
+            f"Left out {len(problems):,}: {some(problems, 10)}. `semifed inspect` lists them all."
+        )
+    for finding in findings(catalogue, decoded.digests):
+        reporter.note(finding)
+    refuse_untrainable(catalogue)
+
+    for split, amount in ((Split.TEST, config.test), (Split.VALIDATION, config.validation)):
+        labelled = len(catalogue.rows(Split.TRAIN, labelled=True))
+        wanted, name = count_of(amount, labelled), split.name.lower()
+        if len(catalogue.rows(split, labelled=True)) or not wanted:
+            continue
+        if wanted >= labelled:
+            raise SemifedError(
+                f"{name}={amount} leaves none of the {labelled:,} labelled images to train on."
+            )
+        units = inseparable(catalogue, decoded.digests)
+        hold_out(catalogue, split, wanted, units, numpy_generator(config.seed, name))
+        held = len(catalogue.rows(split, labelled=True))
+        reporter.note(
+            f"The data has no {name} split, so {held:,} of its {labelled:,} labelled images are held out."
+        )
+    if not len(catalogue.rows(Split[config.score_on.upper()], labelled=True)):
+        raise SemifedError(
+            f"No labelled image could be held out for {config.score_on}. Label more images (or more "
+            f"groups of them), or raise the share, as in --set {config.score_on}=30%."
+        )
+    return Dataset(catalogue, decoded, *_label_budget(catalogue, config))
+
+
+def _label_budget(catalogue: Catalogue, config: Config) -> tuple[int, bool]:
+    available = len(catalogue.rows(Split.TRAIN, labelled=True))
+    validation = len(catalogue.rows(Split.VALIDATION, labelled=True))
+    if config.calibrate and not validation:
+        raise SemifedError(
+            "Calibrating needs validation images. Hold some out with --set validation=10%."
+        )
+    calibrate = bool(validation) and (
+        config.labels == "all" if config.calibrate is None else config.calibrate
+    )
+    spent = validation * calibrate
+    budget = count_of(config.labels, available + spent)
+    if budget > available + spent:
+        raise SemifedError(
+            f"--labels asks for {budget:,}, but there are {available + spent:,} labels outside the "
+            "hold-out. Ask for fewer, or for all."
+        )
+    classes = len(np.unique(catalogue.labels[catalogue.rows(Split.TRAIN, labelled=True)]))
+    if budget - spent < classes:
+        calibration = f", after the {spent:,} that calibration uses" if spent else ""
+        raise SemifedError(
+            f"--labels {config.labels} leaves {max(budget - spent, 0):,} labels{calibration}, "
+            f"which is less than one for each of the {classes} classes. Ask for more."
+        )
+    return budget - spent, calibrate

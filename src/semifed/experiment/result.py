@@ -1,0 +1,40 @@
+"""What a finished run gives back."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from semifed.recipes.config import Config
+from semifed.runs.folder import RunFolder, read_json
+
+
+class Result:
+    """A view of the run's folder."""
+
+    def __init__(self, folder: RunFolder, network: nn.Module | None = None) -> None:
+        self._folder = folder
+        self._network = network
+        self.summary: dict[str, Any] = read_json(folder.summary)
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
+
+    @property
+    def accuracy(self) -> float:
+        """Of the last round, from 0 to 1."""
+        return float(self.summary["accuracy"])
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """A dictionary for each round."""
+        return self._folder.history()
+
+    @cached_property
+    def config(self) -> Config:
+        return Config.from_file(self._folder.config)
+
+    def __repr__(self) -> str:
+        return f"Result(accuracy={self.accuracy:.4f}, folder={str(self.folder)!r})"

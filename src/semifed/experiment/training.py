@@ -1,0 +1,171 @@
+"""The rounds of a planned run: train, score, log, checkpoint, and save the model."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from statistics import fmean
+from typing import Any, TypeVar
+
+import torch
+
+from semifed.core.progress import Reporter
+from semifed.data.partition import Partition
+from semifed.data.site import HoldOut
+from semifed.experiment.plan import Plan
+from semifed.federation.roster import Member, call_roll
+from semifed.federation.round_log import RoundLog
+from semifed.federation.scores import Verdict, wilson_interval
+from semifed.federation.server import Server
+from semifed.federation.transport import Transport
+from semifed.models.flat import FlatModel
+from semifed.models.storage import save_model
+from semifed.runs.checkpoint import Journal
+from semifed.runs.folder import RunFolder
+from semifed.transports.local import LocalTransport, Simulation
+from semifed.transports.pool import PoolTransport
+
+T = TypeVar("T")
+
+
+@contextmanager
+def simulated_clients(plan: Plan, folder: RunFolder) -> Iterator[Transport]:
+    config = plan.config
+    simulation = Simulation(
+        plan.recipe,
+        copy.deepcopy(plan.model),
+        plan.stored,
+        plan.sites,
+        folder.client_states.absolute(),
+        config.threads or 1,
+        config.deterministic,
+    )
+    if config.workers == 1:
+        yield LocalTransport(simulation.responder(plan.devices[0]))
+    else:
+        with closing(PoolTransport(config.workers or 1)) as pool:
+            pool.load(simulation, plan.devices)
+            yield pool
+
+
+class Training:
+    def __init__(self, plan: Plan, folder: RunFolder, transport: Transport) -> None:
+        self._plan, self._folder = plan, folder
+        self._flat = FlatModel(plan.model, torch.device("cpu"))
+        self._members: Mapping[str, Member] = call_roll(
+            transport, (site.name for site in plan.sites)
+        )
+        start = self._flat.weights()
+        self._servers = [
+            Server(
+                plan.recipe,
+                start,
+                self._flat.slots,
+                {n: self._members[n] for n in names},
+                transport,
+            )
+            for names in plan.federations
+        ]
+        self._journal = Journal(folder, self._servers, plan.config.checkpoint_seconds)
+
+    def run(self, title: str, reporter: Reporter) -> dict[str, Any]:
+        """Play the rounds that remain, and return the summary."""
+        config, journal, rounds = self._plan.config, self._journal, self._plan.recipe.rounds
+        if not journal.round:
+            journal.save()
+        accuracy, final = "", None
+        with reporter.task(title, rounds, journal.round) as advance:
+            for number in range(journal.round + 1, rounds + 1):
+                line = self._play(number)
+                if number == rounds or number % (config.eval_every or 1) == 0:
+                    final = self._score(detailed=number == rounds)
+                    line |= self._accuracies(final)
+                    accuracy = f"accuracy {line['accuracy']:.1%}"
+                journal.record(line)
+                loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
+                advance(number, f"{loss}  {accuracy}".strip())
+        journal.finish()
+        return self._conclude(final or self._score(detailed=True))
+
+    def _each(self, action: Callable[[Server], T]) -> list[T]:
+        """Clients that train alone have a server each, and together they fill the workers."""
+        config = self._plan.config
+        if len(self._servers) == 1 or config.workers == 1:
+            return [action(server) for server in self._servers]
+        threads = ThreadPoolExecutor(
+            config.workers, initializer=torch.set_num_threads, initargs=(config.threads,)
+        )
+        try:
+            return list(threads.map(action, self._servers))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _play(self, number: int) -> dict[str, Any]:
+        log = RoundLog()
+        for own in self._each(lambda server: server.play_round(number)):
+            log.merge(own)
+        if self._plan.solo:
+            log.bytes_sent = 0
+        return {"round": number, **log.line()}
+
+    def _score(self, *, detailed: bool) -> dict[HoldOut, list[Verdict]]:
+        """For each hold-out in use, each server's scores."""
+        splits: tuple[HoldOut, ...] = ("validation", "test")
+        scores = {}
+        for split in splits[: splits.index(self._plan.config.score_on) + 1]:
+            if judges := [
+                name for name, member in self._members.items() if member.held_out.get(split)
+            ]:
+                scores[split] = self._each(
+                    partial(Server.evaluate, split=split, judges=judges, detailed=detailed)
+                )
+        return scores
+
+    def _accuracies(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, float]:
+        means = {
+            split: fmean(v.total.accuracy for v in verdicts) for split, verdicts in scores.items()
+        }
+        validation = {"validation_accuracy": means["validation"]} if "validation" in means else {}
+        return {"accuracy": means[self._plan.config.score_on], **validation}
+
+    def _conclude(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, Any]:
+        plan, journal = self._plan, self._journal
+        for index, server in enumerate(self._servers):
+            spec, path = plan.spec, self._folder.model
+            if plan.dataset.calibrate:
+                spec = spec.model_copy(
+                    update={"temperature": scores["validation"][index].total.best_temperature}
+                )
+            if plan.solo:
+                path = self._folder.solo_model(index, plan.federations[index][0])
+            self._flat.load(server.average)
+            save_model(path, spec, plan.model)
+
+        verdicts = scores[plan.config.score_on]
+        if plan.solo:
+            each = {
+                names[0]: v.total.describe()
+                for names, v in zip(plan.federations, verdicts, strict=True)
+            }
+            images, mean = verdicts[0].total.images, self._accuracies(scores)["accuracy"]
+            described = {
+                "images": images,
+                "interval": wilson_interval(mean * images, images),
+                "per_client": each,
+            }
+        else:
+            described = verdicts[0].total.describe(list(plan.spec.classes))
+            if Partition.parse(plan.config.partition).names_sites and len(plan.sites) > 1:
+                described["per_site"] = {
+                    name: own.describe() for name, own in verdicts[0].by_site.items()
+                }
+        return {
+            **self._accuracies(scores),
+            "scored_on": plan.config.score_on,
+            "rounds": journal.round,
+            "seconds": round(journal.seconds, 3),
+            "checkpoint_seconds": round(journal.checkpoint_seconds, 3),
+            "bytes_sent": journal.bytes_sent,
+            **described,
+        }

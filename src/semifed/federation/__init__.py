@@ -1,0 +1,1 @@
+"""The one client loop and the one server loop."""

@@ -1,0 +1,93 @@
+"""A model on a device, with the passes that the client loop and the parts ask of it."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from semifed.core.hardware import exact_float32
+from semifed.core.message import Weights
+from semifed.core.part import FrozenModel, Output
+from semifed.data.views import Views
+from semifed.federation.turn_log import TurnLog
+from semifed.models.classifier import Classifier, inference_batch_size
+from semifed.models.flat import FlatModel
+
+
+class Learner:
+    """Lives as long as its worker, and serves one client after another. It is the parts' `Trainee`."""
+
+    def __init__(
+        self, model: Classifier, views: Views, device: torch.device, precision: str
+    ) -> None:
+        self.model = model
+        self.views = views
+        self.device = device
+        self.flat = FlatModel(model, device)
+        self.gradient = self.flat.attach_gradient()
+        self._reduced_precision = precision == "bfloat16"
+        self._copies: list[FlatModel] = []
+        self.start_turn(torch.empty(0, dtype=torch.int64))
+
+    def start_turn(self, rows: Tensor) -> None:
+        self.rows = rows
+        self.turn_log = TurnLog()
+        self._copies_in_use = 0
+
+    @property
+    def parameters(self) -> Tensor:
+        return self.flat.live.parameters
+
+    def weights(self) -> Weights:
+        return self.flat.weights()
+
+    def _run(self, flat: FlatModel, inputs: Tensor, *, full_precision: bool = False) -> Output:
+        reduced = self._reduced_precision and not full_precision
+        if reduced:
+            with torch.autocast(self.device.type, torch.bfloat16):
+                logits, features = flat.module(inputs)
+        else:
+            logits, features = flat.module(inputs)
+        return Output(logits.float(), features.float())
+
+    def shared_pass(self, inputs: Tensor) -> Output:
+        """The step's one pass that updates BatchNorm's statistics."""
+        return self._run(self.flat, inputs)
+
+    def forward(self, inputs: Tensor, *, full_precision: bool = False) -> Output:
+        with self.flat.statistics_kept(), exact_float32(full_precision):
+            return self._run(self.flat, inputs, full_precision=full_precision)
+
+    @torch.no_grad()
+    def targets(self, inputs: Tensor) -> Tensor:
+        return self.forward(inputs).logits
+
+    def frozen(self, weights: Weights, *, full_precision: bool = False) -> FrozenModel:
+        if self._copies_in_use == len(self._copies):
+            self._copies.append(FlatModel(copy.deepcopy(self.model).eval(), self.device))
+        flat = self._copies[self._copies_in_use]
+        self._copies_in_use += 1
+        flat.load(weights)
+
+        @torch.no_grad()
+        def run(inputs: Tensor) -> Output:
+            with exact_float32(full_precision):
+                return self._run(flat, inputs, full_precision=full_precision)
+
+        return run
+
+    def logits(self, model: FrozenModel, rows: Tensor) -> Iterator[Tensor]:
+        for batch in rows.split(inference_batch_size(self.views.values_per_row, self.device)):
+            yield model(self.model.prepare(self.views.plain(batch))).logits
+
+    def predict(self, model: FrozenModel, positions: Tensor) -> Tensor:
+        if not len(positions):
+            return torch.empty(0, self.model.classes)
+        return torch.cat(list(self.logits(model, self.rows[positions]))).softmax(1).cpu()
+
+    def log(self, name: str, value: Tensor) -> None:
+        self.turn_log.add(name, value)
+
+    def log_pseudo_labels(self, name: str, positions: Tensor, labels: Tensor) -> None:
+        self.turn_log.add_pseudo_labels(name, positions, labels)

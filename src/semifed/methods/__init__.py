@@ -1,0 +1,1 @@
+"""The built-in parts, one to a file."""

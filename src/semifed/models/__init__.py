@@ -1,0 +1,1 @@
+"""Networks, and the wrapper that gives them all one contract."""

@@ -1,0 +1,195 @@
+"""Every setting of a run. What is left out is chosen to suit the data, the model and the method."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BeforeValidator, Field, ValidationError
+
+from semifed.core.errors import SemifedError
+from semifed.core.settings import Count, NonNegative, Positive, Settings
+from semifed.data.augment import Augmentation
+from semifed.data.catalogue import ReadOptions
+from semifed.data.partition import DirichletRule
+from semifed.federation.local_training import LocalTraining
+from semifed.federation.server_step import ServerStep
+from semifed.recipes.method import part_keys
+
+MAX_CLIENTS = 100_000
+MAX_IMAGE_SIZE = 1024
+BASELINES = ("labels-only", "solo")
+
+
+def _amount(value: Any, *, allow_all: bool) -> int | str:
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[0-9]{1,12}", text):
+        return int(text)
+    share = re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text)
+    if (share and float(share[1]) <= 100) or (allow_all and text == "all"):
+        return text
+    raise ValueError("give a count, such as 4000, or a share, such as 10%" + allow_all * ", or all")
+
+
+def count_of(amount: int | str, total: int) -> int:
+    """How many of `total` a count, a share or `all` stands for."""
+    if isinstance(amount, int):
+        return amount
+    return total if amount == "all" else round(total * float(amount.rstrip("% ")) / 100)
+
+
+def _labels_at(value: Any) -> str:
+    if not re.fullmatch(r"server|clients(:[1-9][0-9]{0,8})?", str(value)):
+        raise ValueError("give clients, clients:N or server")
+    return str(value)
+
+
+Amount = Annotated[int | str, BeforeValidator(lambda value: _amount(value, allow_all=False))]
+PathText = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+]
+
+
+class Config(ReadOptions):
+    """A run's settings. Sections are dictionaries: `Config(client={"lr": 0.1}, moon={"mu": 5})`."""
+
+    data: PathText | None = None
+    """A known name or a path. With no data and no preset, the run is the demo."""
+    preset: str | None = None
+    """Settings to start from; those given beside it win."""
+    method: str = "auto"
+    """One or more methods, joined with `+`."""
+    model: str = "auto"
+    """`auto`, `compact`, `moon-cnn`, `resnet18`, `resnet50`, `timm:NAME` or `module:callable`."""
+    seed: int = 0
+    """Sets the split, the first weights and every draw."""
+    out: PathText | None = None
+    """The run's folder. A new one under `runs/` if left out."""
+
+    labels: Annotated[int | str, BeforeValidator(lambda value: _amount(value, allow_all=True))] = (
+        "all"
+    )
+    """How many of the training labels to keep: a count, a share such as `10%`, or `all`."""
+    balanced_labels: bool = False
+    """Keep equally many of each class, in place of the classes' own proportions."""
+    labels_at: Annotated[str, BeforeValidator(_labels_at)] = "clients"
+    """Who holds them: `clients`, `clients:N` for only N of them, or `server`."""
+    clients: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] = 10
+    """How many to simulate, unless the data names its sites."""
+    dirichlet_rule: DirichletRule = "semifed"
+    """`moon` caps each client near its even share and gives each at least 10 images."""
+    test: Amount = "20%"
+    """The labelled images to hold out for testing, where the data has no test split."""
+    validation: Amount = 0
+    """Those to hold out for validation, where the data has no validation split."""
+    score_on: Literal["test", "validation"] = "test"
+    """Where `accuracy` comes from. Tune with `validation`, which never touches the test images."""
+    calibrate: bool | None = None
+    """Fit confidence to the validation images, whose labels then count against `labels`.
+    On unless `labels` is limited."""
+
+    effort: Annotated[float, Field(gt=0, le=10_000)] = 1.0
+    """Scales the training that the defaults choose."""
+    rounds: Count | None = None
+    """Rounds of training."""
+    local_steps: Count | None = None
+    """Steps in a client's turn."""
+    local_epochs: Count | None = None
+    """Or passes over the larger of its pools in use."""
+    clients_per_round: Count | None = None
+    """Sample this many clients each round. All take part if left out."""
+    baselines: Annotated[
+        tuple[Literal["labels-only", "solo"], ...],
+        BeforeValidator(lambda value: BASELINES * value if isinstance(value, bool) else value),
+    ] = ()
+    """Also train these, and report the gains. `true` means both."""
+
+    image_size: Annotated[int, Field(ge=2, le=MAX_IMAGE_SIZE)] | None = None
+    """The side of the square to which every image is stretched."""
+    pixel_mean: tuple[float, ...] | None = None
+    """Subtracted from each channel, on a scale of 0 to 1."""
+    pixel_std: tuple[Positive, ...] | None = None
+    """Each channel is then divided by this."""
+    projection: Annotated[int, Field(ge=0, le=16_384)] | None = None
+    """The size of MOON's projection head; 0 for none."""
+    width: Annotated[int, Field(ge=4, le=1024)] | None = None
+    """The channels of `compact`'s first stage."""
+
+    device: str = "auto"
+    """`auto`, `cpu`, `cuda` (every GPU), `cuda:N` or `mps`."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of training. `auto` takes bfloat16 where the hardware has it. Scores are always in float32."""
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Processes that train clients. It changes no bit of the result."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Threads in each. One, unless there are more cores than clients in a round."""
+    deterministic: bool = False
+    """Repeat to the bit on a GPU too, at some cost in speed. A CPU always does."""
+    eval_every: Count | None = None
+    """Rounds between scores. The last round is always scored."""
+    checkpoint_seconds: NonNegative = 20.0
+    """The time between checkpoints. Stretched if they would take over 4% of the run,
+    except that 0 means after every round."""
+
+    client: LocalTraining = Field(default_factory=LocalTraining)
+    server: ServerStep = Field(default_factory=ServerStep)
+    augment: Augmentation = Field(default_factory=Augmentation)
+    part_sections: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def __init__(self, /, **settings: Any) -> None:
+        sections = settings.pop("part_sections", {}) | {
+            name: settings.pop(name)
+            for name, value in list(settings.items())
+            if isinstance(value, Mapping) and name not in type(self).model_fields
+        }
+        try:
+            super().__init__(**settings, **({"part_sections": sections} if sections else {}))
+        except ValidationError as error:
+            raise self._explain(error, "") from None
+
+    @classmethod
+    def setting_types(cls) -> dict[str, Any]:
+        types = super().setting_types() | part_keys()
+        del types["part_sections"]
+        return types
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            return cls(**tomllib.loads(Path(path).read_text("utf-8-sig")))
+        except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+            reason = getattr(error, "strerror", error)
+            raise SemifedError(
+                f"Cannot read '{path}' as a TOML file of settings in UTF-8: {reason}"
+            ) from None
+
+    def given(self, *, everything: bool = False) -> dict[str, Any]:
+        """The settings that were set, in the form that the constructor and a TOML file take."""
+        values = self.model_dump(mode="json", exclude_unset=not everything, exclude_none=True)
+        sections: dict[str, Any] = values.pop("part_sections", {})
+        return values | sections
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        return type(self)(**layered(self.given(), changes))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps({k: v for k, v in self.given(everything=True).items() if k != "out"})
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key. A key may be dotted, as in `moon.mu`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.get("local_steps") or layer.get("local_epochs"):
+            # Two ways to say one thing, so either replaces both.
+            merged = {k: v for k, v in merged.items() if k not in ("local_steps", "local_epochs")}
+        for dotted, given in layer.items():
+            key, _, inner = dotted.partition(".")
+            value = given.model_dump(exclude_unset=True) if isinstance(given, Settings) else given
+            value = {inner: value} if inner else value
+            both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+            merged[key] = {**merged[key], **value} if both_sections else value
+    return merged

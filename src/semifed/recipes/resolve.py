@@ -1,0 +1,49 @@
+"""The last step from settings to a recipe, with the checks that need every setting."""
+
+from semifed.core.errors import SemifedError
+from semifed.federation.recipe import Recipe
+from semifed.methods.fedprox import FedProx
+from semifed.methods.vote import Vote
+from semifed.recipes.config import Config
+from semifed.recipes.method import Method
+
+
+def resolve(config: Config, method: Method, clients: int) -> tuple[Config, Recipe]:
+    """`config` with every part's settings spelt out, and its recipe."""
+    parts = method.parts(config.part_sections)
+    recipe = Recipe(
+        rounds=config.rounds or 1,
+        parts=tuple(part for part in parts if part.is_active),
+        client=config.client,
+        server=config.server,
+        local_steps=config.local_steps,
+        local_epochs=config.local_epochs or 1,
+        clients_per_round=config.clients_per_round,
+        precision=config.precision,
+        seed=config.seed,
+    )
+    _check(recipe, clients)
+    sections = {part.name: part.model_dump(mode="json", exclude_none=True) for part in parts}
+    return config.updated(sections), recipe
+
+
+def _check(recipe: Recipe, clients: int) -> None:
+    if (recipe.clients_per_round or 0) > clients:
+        raise SemifedError(
+            f"clients_per_round is {recipe.clients_per_round}, but there are {clients} clients."
+        )
+    for part in recipe.parts:
+        if isinstance(part, FedProx) and recipe.local_steps == 1:
+            raise SemifedError(
+                "FedProx does nothing in a turn of one step. Set local_steps to 2 or more."
+            )
+        if isinstance(part, Vote) and part.rounds[-1] > recipe.rounds:
+            raise SemifedError(
+                f"vote.rounds has a vote in round {part.rounds[-1]}, but the run ends with round "
+                f"{recipe.rounds}. Move the vote, or leave vote.rounds out to have it placed."
+            )
+        if isinstance(part, Vote) and part.agreement != "all" and part.agreement > clients + 1:
+            raise SemifedError(
+                f"vote.agreement is {part.agreement}, but only {clients + 1} models vote: one for "
+                "each client, and the global one."
+            )

@@ -1,0 +1,142 @@
+"""The files of one run."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from semifed.core.errors import SemifedError
+from semifed.core.files import PARTIAL_SUFFIX, write_atomically
+from semifed.recipes.config import Config
+
+FORMAT = 1
+_LOCK = ".lock"
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    write_atomically(path, (json.dumps(values, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        values: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError:
+        raise SemifedError(f"'{path}' is damaged. Restore it, or start a new run.") from None
+    return values
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        """Written last, so it marks a finished run."""
+        return self.path / "summary.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint" / "server.safetensors"
+
+    @property
+    def client_states(self) -> Path:
+        return self.path / "checkpoint" / "clients"
+
+    def solo_model(self, index: int, client: str) -> Path:
+        return (
+            self.path
+            / "models"
+            / f"{index}-{re.sub(r'[^A-Za-z0-9-]+', '_', client)[:60]}.safetensors"
+        )
+
+    def baseline(self, name: str) -> "RunFolder":
+        return RunFolder(self.path / "baselines" / name)
+
+    @classmethod
+    def for_new_run(cls, out: str | None) -> Self:
+        """Nothing is written yet."""
+        if out is not None:
+            folder = cls(Path(out).expanduser())
+            folder.refuse_if_used()
+            return folder
+        stamp = f"{datetime.now():%Y-%m-%d-%H%M%S}"
+        paths = (Path("runs", f"{stamp}-{n}" if n > 1 else stamp) for n in itertools.count(1))
+        return cls(next(path for path in paths if not path.exists()))
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        folder = cls(Path(path).expanduser())
+        if not folder.manifest.is_file():
+            raise SemifedError(
+                f"'{path}' is not the folder of a run: it has no {folder.manifest.name}."
+            )
+        if read_json(folder.manifest)["format"] > FORMAT:
+            raise SemifedError(f"'{path}' was written by a newer semifed. Upgrade to open it.")
+        return folder
+
+    def refuse_if_used(self) -> None:
+        if self.manifest.exists():
+            raise SemifedError(
+                f"'{self.path}' already holds a run, and a run is never overwritten. "
+                "Choose another --out, or go on with it by `semifed resume`."
+            )
+        if self.path.is_file() or any(path.name != _LOCK for path in self.path.glob("*")):
+            raise SemifedError(
+                f"'{self.path}' exists and is not an empty folder. Choose another --out."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise SemifedError(
+                f"Another process is training in '{self.path}'. Wait for it, or stop it."
+            ) from None
+        try:
+            if self.manifest.exists():
+                for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, requested: Config, resolved: Config, data_digest: str) -> None:
+        """The manifest alone is enough to resume, so a run exists from the moment that it does."""
+        manifest = {
+            "format": FORMAT,
+            "versions": {name: version(name) for name in ("semifed", "torch")},
+            "data_digest": data_digest,
+            "requested": requested.given(),
+            "resolved": resolved.given(everything=True),
+        }
+        write_json(self.manifest, manifest)
+
+    def history(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]

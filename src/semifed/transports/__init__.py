@@ -1,0 +1,1 @@
+"""Ways to carry requests to clients. The algorithms cannot tell them apart."""

@@ -1,0 +1,124 @@
+"""Simulated clients on long-lived worker processes that share one memory-mapped copy of the data."""
+
+import itertools
+import os
+import pickle
+import queue
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+import cloudpickle
+import torch
+
+from semifed.core.errors import SemifedError
+from semifed.core.message import Message
+from semifed.transports import frames
+from semifed.transports.local import Simulation
+
+# Replies are used in the order of dispatch, so this many jobs a worker may run ahead of the oldest.
+JOBS_IN_FLIGHT = 4
+# Many small clients go several to a job, as long as their replies stay this small.
+JOB_BYTES = 8 << 20
+
+Job = list[tuple[str, Message]]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # An uninstalled checkout must be importable there too.
+        search = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "semifed.transports.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, search))},
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+        self.preamble: list[bytes] = []
+        """Sent before its first job."""
+        self._shared: bytes | None = None
+
+    def run(self, shared: bytes, job: Job) -> Job:
+        try:
+            news = b"" if shared is self._shared else shared
+            frames.send(self._requests, *self.preamble, news, pickle.dumps(job))
+            self.preamble, self._shared = [], shared
+            return [(client, self._receive()) for client, _ in job]
+        except (EOFError, BrokenPipeError):
+            raise SemifedError(
+                f"A worker died (status {self._process.wait()}) during the turn of client "
+                f"'{job[0][0]}'. If memory ran out, use fewer --workers."
+            ) from None
+
+    def _receive(self) -> Message:
+        if error := frames.receive(self._replies):
+            self._process.kill()
+            raise pickle.loads(error)
+        return Message.from_bytes(frames.receive(self._replies))
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def close(self) -> None:
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
+                pipe.close()
+
+
+class PoolTransport:
+    """Several servers may use one pool at once, each from its own thread."""
+
+    def __init__(self, workers: int) -> None:
+        """Start the processes, which then import torch while the caller prepares the run."""
+        self._workers = [_Worker() for _ in range(workers)]
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._threads = ThreadPoolExecutor(workers)
+        self._failure: BaseException | None = None
+
+    def load(self, simulation: Simulation, devices: Sequence[torch.device]) -> None:
+        search_path = pickle.dumps([*sys.path, str(Path.cwd())])
+        pickled = cloudpickle.dumps(simulation)
+        for worker, device in zip(self._workers, itertools.cycle(devices)):
+            worker.preamble = [search_path, pickled, pickle.dumps(device)]
+            self._idle.put(worker)
+
+    def exchange(
+        self, shared: Message, requests: Mapping[str, Message]
+    ) -> Iterator[tuple[str, Message]]:
+        encoded, entries = shared.to_bytes(), list(requests.items())
+        window = JOBS_IN_FLIGHT * len(self._workers)
+        size = max(1, min(len(entries) // window, JOB_BYTES // len(encoded)))
+        pending: deque[Future[Job]] = deque()
+        for start in range(0, len(entries), size):
+            pending.append(self._threads.submit(self._run, encoded, entries[start : start + size]))
+            if len(pending) == window:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+
+    def _run(self, shared: bytes, job: Job) -> Job:
+        worker = self._idle.get()
+        try:
+            if self._failure:
+                raise self._failure
+            return worker.run(shared, job)
+        except Exception as error:
+            self._failure = self._failure or error
+            raise
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
