@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from semifed.core.errors import SemifedError
     from semifed.core.message import Message, Weights
     from semifed.core.part import Part, Pools, Round, Step, Turn, Update
+    from semifed.data.readers.in_memory import Data
     from semifed.experiment.launch import resume, run
     from semifed.experiment.result import Result
     from semifed.recipes.config import Config
@@ -18,12 +19,14 @@ _HOMES = {
     "core.errors": ("SemifedError",),
     "core.message": ("Message", "Weights"),
     "core.part": ("Part", "Pools", "Round", "Step", "Turn", "Update"),
+    "data.readers.in_memory": ("Data",),
     "experiment.launch": ("resume", "run"),
     "experiment.result": ("Result",),
     "recipes.config": ("Config",),
 }
 __all__ = [
     "Config",
+    "Data",
     "Message",
     "Part",
     "Pools",

@@ -46,5 +46,6 @@ def main() -> None:
     except OSError as error:
         where = f": '{error.filename}'" if error.filename else ""
         sys.exit(
-            f"Error: {printable(f'{error.strerror or error}{where}')}. Put that right, and try again."
+            f"Error: {printable(f'{error.strerror or error}{where}')}. Put that right, and "
+            "try again."
         )

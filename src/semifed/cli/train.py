@@ -36,7 +36,8 @@ def run(
     model: Annotated[
         str | None,
         Option(
-            help="auto (the default), compact, moon-cnn, resnet18, resnet50, timm:NAME or module:callable."
+            help="auto (the default), compact, moon-cnn, resnet18, resnet50, timm:NAME or "
+            "module:callable."
         ),
     ] = None,
     labels: Annotated[

@@ -63,7 +63,7 @@ class Trainee(Protocol):
         """Add a scalar to the round's log, where it is averaged over steps and clients."""
 
     def log_pseudo_labels(self, name: str, positions: Tensor, labels: Tensor) -> None:
-        """Count pseudo-labels under `name`, where -1 is none. A simulation adds `name_precision`."""
+        """Count pseudo-labels (-1 is none) under `name`. A simulation adds `name_precision`."""
 
 
 @dataclass

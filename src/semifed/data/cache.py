@@ -50,7 +50,7 @@ class CachedRows:
 def cached_rows(
     family: str, keys: Keys, shape: tuple[int, ...], dtype: DTypeLike, compute: Compute
 ) -> CachedRows:
-    """A row for each key. Rows whose keys were in the family's last entry are not computed again."""
+    """A row for each key. Those that the family's last entry has are not computed again."""
     folder = cache_folder() / "rows" / f"{key_of(repr((VERSION, family, shape)).encode()):016x}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{key_of(keys.tobytes()):016x}.npy"

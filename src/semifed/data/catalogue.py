@@ -109,7 +109,7 @@ def key_of(*contents: bytes | memoryview) -> int:
 
 
 def file_key(path: Path) -> int:
-    """Changes with the file. The change time catches an edit that restored the modification time."""
+    """Changes with the file. The change time catches an edit that kept the modification time."""
     try:
         status = path.stat()
     except OSError:

@@ -26,7 +26,7 @@ Operation = Callable[[Tensor, Tensor], Tensor]
 def _luma(planes: Tensor) -> Tensor:
     if planes.shape[1] == 1:
         return planes
-    red, green, blue = planes.split(1, dim=1)
+    red, green, blue = planes.chunk(3, dim=1)
     return (red * LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 

@@ -57,11 +57,13 @@ def load_dataset(catalogue: Catalogue, shape: Shape, config: Config, reporter: R
         hold_out(catalogue, split, wanted, units, numpy_generator(config.seed, name))
         held = len(catalogue.rows(split, labelled=True))
         reporter.note(
-            f"The data has no {name} split, so {held:,} of its {labelled:,} labelled images are held out."
+            f"The data has no {name} split, so {held:,} of its {labelled:,} labelled images "
+            "are held out."
         )
     if not len(catalogue.rows(Split[config.score_on.upper()], labelled=True)):
         raise SemifedError(
-            f"No labelled image could be held out for {config.score_on}. Label more images (or more "
+            f"No labelled image could be held out for {config.score_on}. Label more images "
+            "(or more "
             f"groups of them), or raise the share, as in --set {config.score_on}=30%."
         )
     return Dataset(catalogue, decoded, *_label_budget(catalogue, config))

@@ -61,11 +61,10 @@ def run(
     for key, value in (("data", data), ("model", model)):
         if value is not None:
             settings[key] = value if isinstance(value, str | os.PathLike) else FROM_PYTHON
+    if getattr(data, "sites", None) is not None and "partition" not in config.given():
+        settings.setdefault("partition", "column:sites")
     config = config.updated(settings)
-    if (
-        config.data not in (None, FROM_PYTHON, *NAMED_SETS)
-        and Path(config.data).expanduser().exists()
-    ):
+    if config.data and config.data not in NAMED_SETS and Path(config.data).expanduser().exists():
         config = config.updated({"data": Path(config.data).expanduser().absolute()})
     request = Request.of(config, parts)
     find_devices(request.config.device)
@@ -110,7 +109,8 @@ def _gather(config: Config, data: Any, model: str | nn.Module | None, quiet: boo
             raise SemifedError(
                 f"This run's {key} was an object in Python. Pass it again there, as {key}=..."
             )
-    catalogue = read_data(data if config.data == FROM_PYTHON else config.data, config)
+    source: Any = data if config.data == FROM_PYTHON else config.data
+    catalogue = read_data(source, config)
     return _Inputs(
         catalogue, model if isinstance(model, nn.Module) else None, Reporter(quiet=quiet)
     )
@@ -185,7 +185,8 @@ def _baseline(
 def _refuse_changed_data(folder: RunFolder, plan: Plan) -> None:
     if read_json(folder.manifest)["data_digest"] != plan.dataset.digest:
         raise SemifedError(
-            f"The images or labels in '{plan.config.data}' have changed since this run began, so it "
+            f"The images or labels in '{plan.config.data}' have changed since this run "
+            "began, so it "
             "cannot go on. Put them back as they were, or start a new run."
         )
 

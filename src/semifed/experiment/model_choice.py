@@ -19,7 +19,8 @@ def choose_model(config: Config, catalogue: Catalogue, reporter: Reporter) -> Mo
     if name == "auto":
         name = "compact"
         reporter.note(
-            f"Model: compact, trained from scratch, since the images are only {native.side} pixels wide."
+            f"Model: compact, trained from scratch, since the images are only {native.side} "
+            "pixels wide."
         )
     if config.width and name != "compact":
         raise SemifedError(f"width applies only to the compact model, and this run's is {name}.")

@@ -104,7 +104,8 @@ def _make_sites(request: Request, dataset: Dataset) -> list[Site]:
         and not config.preset
     ):
         raise SemifedError(
-            f"The data names {named} sites, so --clients {config.clients} cannot apply. Leave it out."
+            f"The data names {named} sites, so --clients {config.clients} cannot apply. "
+            "Leave it out."
         )
     return sites
 

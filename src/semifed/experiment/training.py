@@ -94,7 +94,7 @@ class Training:
         if len(self._servers) == 1 or config.workers == 1:
             return [action(server) for server in self._servers]
         threads = ThreadPoolExecutor(
-            config.workers, initializer=torch.set_num_threads, initargs=(config.threads,)
+            config.workers, initializer=partial(torch.set_num_threads, config.threads or 1)
         )
         try:
             return list(threads.map(action, self._servers))

@@ -16,7 +16,7 @@ from semifed.models.flat import FlatModel
 
 
 class Learner:
-    """Lives as long as its worker, and serves one client after another. It is the parts' `Trainee`."""
+    """The parts' `Trainee`. It lives as long as its worker, and serves client after client."""
 
     def __init__(
         self, model: Classifier, views: Views, device: torch.device, precision: str

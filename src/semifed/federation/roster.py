@@ -56,13 +56,13 @@ class Roster:
         return self.weight(name) / self._total_weight
 
     def scales(self, name: str) -> list[float]:
-        """Factors for its two losses, such that each image of a pool counts the same in the mean."""
+        """Factors for its two losses, such that every image of a pool counts the same."""
         if self._recipe.server.weighting == "pools" and all(self._totals):
             return [share / self.weight(name) for share in self._pool_shares(name)]
         return [1.0, 1.0]
 
     def sample(self, round_number: int) -> list[str]:
-        """The round's clients, largest first, so that no worker ends the round alone with a long turn."""
+        """The round's clients, largest first, so that no long turn is left until last."""
         names = sorted(self._pools)
         wanted = self._recipe.clients_per_round
         if wanted and wanted < len(names):

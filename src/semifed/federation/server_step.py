@@ -62,7 +62,7 @@ class ServerStep(Settings):
         round_number: int,
         rounds: int,
     ) -> Weights:
-        """The next model. Buffers are statistics, so they take the mean and bypass the optimiser."""
+        """The next model. Buffers are statistics: they take the mean and bypass the optimiser."""
         factor = schedule_factor(self.schedule, round_number, rounds, self.warmup)
         if self.optimizer == "adam":
             step = self._adam(change.parameters, state)
@@ -98,8 +98,7 @@ class ServerStep(Settings):
         mean.lerp_(change, 1 - self.momentum)
         square.lerp_(change.square(), 1 - ADAM_SQUARE_DECAY)
         scale = (square / (1 - ADAM_SQUARE_DECAY**count)).sqrt_().add_(ADAM_EPSILON)
-        corrected: Tensor = mean / (1 - self.momentum**count)
-        return corrected / scale
+        return torch.div(mean, scale * (1 - self.momentum**count))
 
     def _muon(self, start: Tensor, step: Tensor, slots: Sequence[Slot], factor: float) -> Tensor:
         """Every step has a set length, so the clients' learning rate and steps need no tuning."""

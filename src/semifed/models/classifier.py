@@ -52,7 +52,7 @@ class Classifier(nn.Module):
         self.register_buffer("offset", -torch.tensor(mean) / torch.tensor(std), persistent=False)
 
     def prepare(self, images: Tensor) -> Tensor:
-        """Levels 0 to 255 as (batch, height, width, channels), to normalised channels-last input."""
+        """From levels 0 to 255 as (batch, height, width, channels), to the network's input."""
         # A line at a time: broadcasting over only three channels is several times slower.
         width = images.shape[2]
         lines = torch.addcmul(

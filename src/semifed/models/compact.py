@@ -18,7 +18,8 @@ def whitening_filters(channels: int) -> Tensor:
     """The prior's strongest directions, each scaled to unit variance, and their negatives."""
     offsets = torch.cartesian_prod(torch.arange(PATCH), torch.arange(PATCH)).double()
     # Slightly unequal axes and colours make every direction unique, whichever library finds them.
-    space = NEIGHBOUR_CORRELATION ** torch.cdist(*[offsets * torch.tensor([1.0, 1.02])] * 2)
+    offsets *= torch.tensor([1.0, 1.02])
+    space = NEIGHBOUR_CORRELATION ** torch.cdist(offsets, offsets)
     own = torch.linspace(1, 1.1, channels, dtype=torch.float64) * (1 - COLOUR_CORRELATION)
     variances, directions = torch.linalg.eigh(torch.kron(COLOUR_CORRELATION + own.diag(), space))
     directions *= (torch.arange(1.0, len(directions) + 1).double().sqrt() @ directions).sign()

@@ -41,7 +41,7 @@ def _gather(tensors: Sequence[Tensor], dtype: torch.dtype, device: torch.device)
 
 
 class FlatModel:
-    """Takes over `module`. Frozen parameters and non-persistent buffers stay out: they never travel."""
+    """Takes over `module`. Frozen parameters and non-persistent buffers never travel."""
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module = module.to(device)

@@ -54,7 +54,7 @@ PathText = Annotated[
 
 
 class Config(ReadOptions):
-    """A run's settings. Sections are dictionaries: `Config(client={"lr": 0.1}, moon={"mu": 5})`."""
+    """A run's settings. Sections are dictionaries, as in `Config(moon={"mu": 5})`."""
 
     data: PathText | None = None
     """A known name or a path. With no data and no preset, the run is the demo."""

@@ -1,4 +1,4 @@
-"""The settings that a bare `--method` gets. They depend on totals alone, which a real server has."""
+"""The settings that a bare `--method` gets. They need only totals, which a real server has."""
 
 import math
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ from semifed.models.classifier import Classifier
 
 @dataclass(frozen=True)
 class Simulation:
-    """All that a process needs to answer for the simulated clients. The images stay in their file."""
+    """What a process needs to answer for the simulated clients. The images stay in their file."""
 
     recipe: Recipe
     model: Classifier

@@ -1,4 +1,4 @@
-"""Simulated clients on long-lived worker processes that share one memory-mapped copy of the data."""
+"""Simulated clients on long-lived worker processes, which map one copy of the data."""
 
 import itertools
 import os

@@ -57,10 +57,12 @@ def as_pixels(image: ArrayLike) -> Pixels:
     full = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
     if not (pixels.min() >= 0 and pixels.max() <= full):
         raise SemifedError(
-            f"An image of {pixels.dtype} has values from {pixels.min():g} to {pixels.max():g}. Give "
+            f"An image of {pixels.dtype} has values from {pixels.min():g} to "
+            f"{pixels.max():g}. Give "
             "integers from 0 to 255 or floats from 0 to 1, not normalised: the model does that."
         )
-    return (pixels * (255 / full)).round().astype(np.uint8)
+    scaled: Pixels = (pixels * (255 / full)).round().astype(np.uint8)
+    return scaled
 
 
 def label_text(label: Any, classes: Sequence[str] | None = None) -> str:

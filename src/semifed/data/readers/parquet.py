@@ -78,7 +78,8 @@ def _holds_images(kind: Any) -> bool:
 def _only(candidates: list[str], what: str, file: Path) -> str | None:
     if len(candidates) > 1:
         raise SemifedError(
-            f"'{file.name}' has several {what} columns: {some(candidates)}. Name one with --{what}-column."
+            f"'{file.name}' has several {what} columns: {some(candidates)}. Name one with "
+            f"--{what}-column."
         )
     return candidates[0] if candidates else None
 

@@ -1,4 +1,4 @@
-"""Tiny-ImageNet's folder. Its test images have no labels, so `val` is the test split, as in MOON."""
+"""Tiny-ImageNet's folder. Its test images have no labels, so `val` is the test split."""
 
 from pathlib import Path
 

@@ -1,0 +1,58 @@
+import pytest
+import torch
+from torch import nn
+
+from semifed import SemifedError
+from semifed.models.flat import FlatModel
+from semifed.models.spec import ModelSpec
+from semifed.models.storage import load_model, save_model
+
+
+def spec_of(name, side=32, channels=3, **more):
+    scale = {"mean": (0.5,) * channels, "std": (0.25,) * channels}
+    return ModelSpec(
+        name=name, classes=tuple("abcdefghij"), side=side, channels=channels, **scale, **more
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "projection", "parameters"),
+    [("moon-cnn", 256, 92_626), ("resnet18", 0, 11_173_962), ("resnet50", 0, 23_520_842)],
+)
+def test_the_papers_networks_have_their_known_sizes(name, projection, parameters):
+    model = spec_of(name, projection=projection).build()
+    assert sum(parameter.numel() for parameter in model.parameters()) == parameters
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("side", [2, 5, 8, 17, 28, 33, 64, 150])
+def test_compact_takes_any_image_size(side, channels):
+    model = spec_of("compact", side, channels, width=8).build()
+    images = torch.randint(256, (2, side, side, channels), dtype=torch.uint8)
+    inputs = model.prepare(images)
+    torch.testing.assert_close(inputs, (images.permute(0, 3, 1, 2) / 255 - 0.5) / 0.25)
+    assert model(inputs).logits.shape == (2, 10)
+
+
+def test_a_flat_model_computes_the_same_and_leaves_frozen_weights_at_home():
+    model, inputs = spec_of("compact", width=8).build().eval(), torch.randn(2, 3, 32, 32)
+    before = model(inputs).logits
+    flat = FlatModel(model, torch.device("cpu"))
+    torch.testing.assert_close(model(inputs).logits, before)
+    assert len(flat.live.parameters) == sum(
+        p.numel() for p in model.parameters() if p.requires_grad
+    )
+    convolutions = [m.weight for m in model.modules() if isinstance(m, nn.Conv2d)]
+    assert all(w.is_contiguous(memory_format=torch.channels_last) for w in convolutions)
+
+
+def test_a_saved_model_comes_back_whole_or_is_refused(tmp_path):
+    spec, path = spec_of("moon-cnn", projection=16), tmp_path / "model.safetensors"
+    model, inputs = spec.build(), torch.randn(2, 3, 32, 32)
+    save_model(path, spec, model)
+    loaded_spec, loaded = load_model(path)
+    assert loaded_spec == spec
+    assert loaded(inputs).logits.equal(model(inputs).logits)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(SemifedError, match="damaged"):
+        load_model(path)
