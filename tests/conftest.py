@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 import torch
-from helpers import toy_images
+from helpers import toy_images, write_photos
 from hypothesis import settings
 
 import semifed
@@ -45,3 +45,20 @@ def train(tmp_path):
         return semifed.run(quiet=True, **{k: v for k, v in chosen.items() if v is not None})
 
     return run
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """Settings for a tiny timm network whose "pretrained" weights are a local file."""
+    import timm
+    from safetensors.torch import save_file
+
+    path = tmp_path_factory.mktemp("weights") / "backbone.safetensors"
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), path)
+    return {"model": "timm:test_resnet", "weights": path, "image_size": 32, "width": None}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_photos(tmp_path / "photos")

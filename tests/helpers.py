@@ -15,7 +15,10 @@ from pyarrow import parquet
 from safetensors.torch import load_file
 from torch import nn
 
+import semifed
 from semifed.data.augment import Augmentation
+from semifed.data.catalogue import ReadOptions
+from semifed.data.readers import read_data
 from semifed.data.site import Site
 from semifed.data.views import PixelViews
 from semifed.federation.client_state import StateStore
@@ -116,3 +119,34 @@ class Federation:
 
     def state_of(self, client):
         return self.store.load(client, self.server.state_versions.get(client))
+
+
+def write_images(root, *names, side=8):
+    """A different image under each name."""
+    for name in names:
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng(list(name.encode()))
+        Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).save(path)
+    return Path(root)
+
+
+def write_photos(root, count=90, classes=("cat", "dog", "fox"), unlabelled=30, side=16, seed=0):
+    """Class folders of toy images. The last few are unlabelled, with their class in the name."""
+    images, labels = toy_images(count, side, len(classes), seed=seed)
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        folder = classes[label] if index < count - unlabelled else "unlabelled"
+        Path(root, folder).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path(root, folder, f"{seed}-{index}-is-{label}.png"))
+    return Path(root)
+
+
+def labels_in(path, **options):
+    """Each image's class, or None."""
+    catalogue = read_data(str(path), ReadOptions(**options))
+    named = [catalogue.classes[label] if label >= 0 else None for label in catalogue.labels]
+    return dict(zip(catalogue.names, named, strict=True))
+
+
+def inspect(path, **options):
+    return semifed.inspect(path, quiet=True, **options)

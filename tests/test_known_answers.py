@@ -304,7 +304,7 @@ HYPER_PARAMETERS = [
     ({}, "labels", 30),
     ({}, "labels_at", "server"),
     ({}, "partition", "classes:2"),
-    ({"partition": "dirichlet:0.5"}, "dirichlet_rule", "moon"),
+    ({"partition": "dirichlet:0.1", "clients": 6}, "dirichlet_rule", "moon"),
     ({}, "precision", "bfloat16"),
     ({}, "pixel_mean", [0.3]),
     ({}, "pixel_std", [0.5]),

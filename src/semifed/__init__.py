@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from semifed.core.message import Message, Weights
     from semifed.core.part import Part, Pools, Round, Step, Turn, Update
     from semifed.data.readers.in_memory import Data
+    from semifed.experiment.inspection import inspect
     from semifed.experiment.launch import resume, run
     from semifed.experiment.result import Result
+    from semifed.inference.model import Model, load
+    from semifed.inference.prediction import Predictions
     from semifed.recipes.config import Config
 
 _HOMES = {
@@ -20,16 +23,21 @@ _HOMES = {
     "core.message": ("Message", "Weights"),
     "core.part": ("Part", "Pools", "Round", "Step", "Turn", "Update"),
     "data.readers.in_memory": ("Data",),
+    "experiment.inspection": ("inspect",),
     "experiment.launch": ("resume", "run"),
     "experiment.result": ("Result",),
+    "inference.model": ("Model", "load"),
+    "inference.prediction": ("Predictions",),
     "recipes.config": ("Config",),
 }
 __all__ = [
     "Config",
     "Data",
     "Message",
+    "Model",
     "Part",
     "Pools",
+    "Predictions",
     "Result",
     "Round",
     "SemifedError",
@@ -37,6 +45,8 @@ __all__ = [
     "Turn",
     "Update",
     "Weights",
+    "inspect",
+    "load",
     "resume",
     "run",
 ]

@@ -1,4 +1,4 @@
-"""torchvision's real downloaders, against a server on loopback and files in the official layouts."""
+"""torchvision's real downloaders, against files in the official layouts on loopback."""
 
 import gzip
 import hashlib

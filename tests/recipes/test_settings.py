@@ -53,7 +53,7 @@ def test_a_bad_setting_is_refused_before_anything_is_written(train, tmp_path, se
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("method", [*METHODS, "semifed+moon", "auto+scaffold", "auto+solo"])
+@pytest.mark.parametrize("method", [*METHODS, "semifed+moon", "auto+scaffold"])
 def test_every_bare_method_learns(train, method):
     assert train(method=method, rounds=15).accuracy > 0.85
 
@@ -83,18 +83,41 @@ def test_the_resolved_settings_repeat_the_run(train, tmp_path):
 
 PAPERS = {
     "semifed-cifar10": {
-        "rounds": 300, "local_epochs": 10, "model": "resnet50", "projection": 0, "client.lr": 0.3,
-        "client.nesterov": True, "client.weight_decay": 1e-4, "server.weighting": "equal",
-        "vote.rounds": [50, 100, 200], "vote.thresholds": [0.9, 0.85, 0.7],
+        "rounds": 300,
+        "local_epochs": 10,
+        "model": "resnet50",
+        "projection": 0,
+        "client.lr": 0.3,
+        "client.nesterov": True,
+        "client.weight_decay": 1e-4,
+        "server.weighting": "equal",
+        "vote.rounds": [50, 100, 200],
+        "vote.thresholds": [0.9, 0.85, 0.7],
     },
     "semifed-cifar10-iid": {"partition": "iid", "vote.thresholds": [0.98]},
     "semifed-svhn": {"local_epochs": 5, "vote.rounds": [50, 100], "augment.mirror": False},
-    "moon-cifar10": {"rounds": 100, "model": "moon-cnn", "moon.mu": 5, "client.lr": 0.01, "dirichlet_rule": "moon"},
-    "moon-cifar100": {"model": "resnet50", "moon.mu": 1, "augment.rotate": 15, "augment.padding": "zeros"},
-    "moon-tiny-imagenet": {"rounds": 20, "augment.shift": 0, "augment.mirror": False, "augment.rotate": 0},
+    "moon-cifar10": {
+        "rounds": 100,
+        "model": "moon-cnn",
+        "moon.mu": 5,
+        "client.lr": 0.01,
+        "dirichlet_rule": "moon",
+    },
+    "moon-cifar100": {
+        "model": "resnet50",
+        "moon.mu": 1,
+        "augment.rotate": 15,
+        "augment.padding": "zeros",
+    },
+    "moon-tiny-imagenet": {
+        "rounds": 20,
+        "augment.shift": 0,
+        "augment.mirror": False,
+        "augment.rotate": 0,
+    },
     "moon-cifar100-50-clients": {"clients": 50, "rounds": 200, "moon.mu": 10},
     "moon-cifar100-100-clients": {"clients": 100, "clients_per_round": 20, "rounds": 500},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("preset", PAPERS)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from semifed.cli import train
+from semifed.cli import inspect, train, use
 from semifed.core.errors import SemifedError
 from semifed.core.progress import printable
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train.run, train.resume):
+for command in (
+    train.run,
+    train.resume,
+    inspect.inspect,
+    use.evaluate,
+    use.predict,
+    use.label,
+    use.export,
+):
     app.command()(command)
 
 

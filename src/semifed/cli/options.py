@@ -18,6 +18,10 @@ Partition = Annotated[
     str | None,
     Option(help="iid (the default), dirichlet:ALPHA, classes:N, column:NAME or folders."),
 ]
+Sites = Annotated[
+    str | None,
+    Option("--partition", help="folders or column:NAME, where the data names its sites."),
+]
 ImageColumn = Annotated[str | None, Option(help="The column that names the images.")]
 LabelColumn = Annotated[str | None, Option(help="The column that holds the labels.")]
 GroupColumn = Annotated[
@@ -26,11 +30,21 @@ GroupColumn = Annotated[
 Unlabelled = Annotated[
     list[str] | None, Option(metavar="VALUE", help="A label that means 'no label'. Repeatable.")
 ]
+ClassLevel = Annotated[
+    int | None, Option(help="1 or 2: which level of nested folders holds the classes.")
+]
 Encoding = Annotated[str | None, Option(help="A sheet's encoding, if it is an unusual one.")]
 
 
 def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def reading(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's flags that say how to read the data."""
+    from semifed.data.catalogue import ReadOptions
+
+    return given(**{name: flags.get(name) for name in ReadOptions.model_fields})
 
 
 def parse_assignments(assignments: Iterable[str], types: dict[str, Any]) -> dict[str, Any]:

@@ -70,6 +70,22 @@ def run(
     group_column: options.GroupColumn = None,
     unlabelled: options.Unlabelled = None,
     encoding: options.Encoding = None,
+    class_level: options.ClassLevel = None,
+    init: Annotated[
+        Path | None, Option(metavar="RUN", help="Start from an earlier run's model.")
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(help="A local weights file for a timm backbone.")
+    ] = None,
+    frozen: Annotated[
+        bool | None,
+        Option(
+            "--frozen/--fine-tune", help="Train only a head on a pretrained backbone, or all of it."
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(help="The side of the training images, in pixels.")
+    ] = None,
     mirror: Annotated[
         bool | None, Option("--mirror/--no-mirror", help="Switch off where left and right differ.")
     ] = None,

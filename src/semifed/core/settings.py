@@ -52,7 +52,7 @@ class Settings(BaseModel):
         # A union or a list adds steps of its own to the path.
         key = path[0] if path and path[0] in keys else ".".join(path[:2])
         if get_origin(keys.get(key)) is Literal:
-            return unknown(prefix + key, str(given), get_args(keys[key]))
+            return unknown(prefix + key, str(given), map(str, get_args(keys[key])))
         reason = problem["msg"].removeprefix("Value error, ")
         if not path:
             return SemifedError(reason)

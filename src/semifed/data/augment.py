@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from semifed.core.settings import Settings, Share
+from semifed.core.settings import Decay, Settings, Share
 from semifed.data.randaugment import randaugment, rotate
 
 
@@ -32,6 +32,8 @@ class Augmentation(Settings):
     """The strong view's grey square has a side of up to this share of the image's."""
     strong_labelled: Share = 0.0
     """The share of labelled images that get the strong view in place of the weak one."""
+    feature_dropout: Decay = 0.0
+    """With a frozen backbone, the share of features that the strong view drops."""
 
     def weak(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Crop, mirror and turn uint8 images of shape (batch, height, width, channels)."""

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from semifed.core.settings import Settings
 from semifed.data.site import UNLABELLED, Indices
+
+MAX_IMAGES = 2_000_000
 
 Pixels = NDArray[np.uint8]
 Keys = NDArray[np.uint64]
@@ -53,6 +55,8 @@ class ReadOptions(Settings):
     """Images with the same value here, such as one patient's, stay on one side of a hold-out."""
     encoding: str | None = None
     """A sheet's encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    class_level: Literal[1, 2] | None = None
+    """Which level of nested folders holds the classes, where either could."""
     partition: str = "iid"
     """Who holds which images: `iid`, `dirichlet:ALPHA`, `classes:N`, `column:NAME` or `folders`."""
 
@@ -120,7 +124,8 @@ def file_key(path: Path) -> int:
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    # A file name that is not valid UTF-8 arrives with surrogates, which no file of ours can hold.
+    return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).split())
 
 
 def fold(text: str) -> str:

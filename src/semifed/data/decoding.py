@@ -1,16 +1,14 @@
 """Decoding many images on every core. Pillow releases the GIL, so threads are enough."""
 
-import itertools
 import statistics
 import warnings
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from semifed.core.errors import SemifedError
 from semifed.core.hardware import cores
+from semifed.core.parallel import batched, ordered_map
 from semifed.core.progress import Reporter
 from semifed.data.cache import CachedRows, cached_rows
 from semifed.data.catalogue import Catalogue, Item, Pixels, Problem, Split
@@ -23,15 +21,9 @@ SHAPE_SAMPLE = 256
 
 def decode_all(items: Iterable[Item], shape: Shape) -> Iterator[Pixels | str]:
     """In order, and only a few jobs ahead of the reader."""
-    items, threads = iter(items), cores()
-    pending: deque[Future[list[Pixels | str]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        while job := list(itertools.islice(items, IMAGES_IN_JOB)):
-            pending.append(pool.submit(lambda job: [decode(item, shape) for item in job], job))
-            if len(pending) > 4 * threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+    jobs = batched(items, IMAGES_IN_JOB)
+    for decoded in ordered_map(lambda job: [decode(item, shape) for item in job], jobs, cores()):
+        yield from decoded
 
 
 def typical_shape(catalogue: Catalogue) -> Shape:

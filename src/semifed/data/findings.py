@@ -3,7 +3,7 @@
 import numpy as np
 
 from semifed.core.errors import SemifedError, some
-from semifed.data.catalogue import Catalogue, Keys, Split
+from semifed.data.catalogue import Catalogue, Keys, Problem, Split
 from semifed.data.site import UNLABELLED
 
 
@@ -21,6 +21,11 @@ def refuse_untrainable(catalogue: Catalogue) -> None:
             f"Every labelled training image is of one class, '{catalogue.classes[present[0]]}'. "
             "A classifier needs labels of at least two."
         )
+
+
+def describe_skipped(skipped: list[Problem]) -> list[str]:
+    problems = [f"{path} ({reason})" for path, reason in skipped]
+    return [f"Left out {len(problems):,}: {some(problems, 10)}."] if problems else []
 
 
 def findings(catalogue: Catalogue, digests: Keys) -> list[str]:

@@ -37,14 +37,20 @@ def _open(item: Item) -> Image.Image:
     return Image.open(io.BytesIO(item) if isinstance(item, bytes) else item, formats=FORMATS)
 
 
+def _is_grey(image: Image.Image) -> bool:
+    return image.mode != "P" and Image.getmodebase(image.mode) == "L"
+
+
+def upright_and_flat(image: Image.Image) -> Image.Image:
+    """An image that is already open, as `decode` would see its file."""
+    return _flatten(ImageOps.exif_transpose(image), "L" if _is_grey(image) else "RGB")
+
+
 def native_shape(item: Item) -> Shape | None:
     """The longer side and the channels, from the header alone."""
     try:
         with _open(item) as image:
-            return Shape(
-                max(image.size),
-                1 if Image.getmodebase(image.mode) == "L" and image.mode != "P" else 3,
-            )
+            return Shape(max(image.size), 1 if _is_grey(image) else 3)
     except Exception:  # `decode` will name it.
         return None
 

@@ -1,5 +1,6 @@
 """The one way from stored images to a batch on the training device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -38,7 +39,7 @@ class _Stored:
     def values_per_row(self) -> int:
         return self._stored.shape[1:].numel()
 
-    def _take(self, rows: Tensor) -> Tensor:
+    def plain(self, rows: Tensor) -> Tensor:
         taken = self._stored.index_select(0, rows.to(self._stored.device, non_blocking=True))
         return taken.to(self._device, non_blocking=True)
 
@@ -54,20 +55,54 @@ class PixelViews(_Stored):
             "strong": augmentation.strong,
         }
 
-    def plain(self, rows: Tensor) -> Tensor:
-        return self._take(rows)
+    def augmented(self, view: View, rows: Tensor, generator: torch.Generator) -> Tensor:
+        return self._make[view](self.plain(rows), generator)
+
+
+class FeatureViews(_Stored):
+    """A frozen backbone's features. The weak view is the image itself."""
+
+    def __init__(
+        self,
+        plain: Tensor,
+        strong: Sequence[Tensor],
+        augmentation: Augmentation,
+        device: torch.device,
+    ) -> None:
+        super().__init__(plain, device)
+        self._strong = [_Stored(view, device) for view in strong] or [self]
+        self._augmentation = augmentation
 
     def augmented(self, view: View, rows: Tensor, generator: torch.Generator) -> Tensor:
-        return self._make[view](self._take(rows), generator)
+        share = {"strong": 1, "labelled": self._augmentation.strong_labelled}.get(view)
+        if not share:
+            return self.plain(rows)
+        choice = torch.randint(len(self._strong), (len(rows),), generator=generator)
+        strong = torch.stack([stored.plain(rows) for stored in self._strong])[
+            choice, range(len(rows))
+        ]
+        keep = 1 - self._augmentation.feature_dropout
+        kept = torch.rand(strong.shape, generator=generator) < keep
+        strong = strong * kept.to(self._device, non_blocking=True) / keep
+        if share == 1:
+            return strong
+        chosen = torch.rand(len(rows), 1, generator=generator) < share
+        return strong.where(chosen.to(self._device, non_blocking=True), self.plain(rows))
 
 
 @dataclass(frozen=True)
 class StoredData:
-    """A cache file, which every worker maps and none copies."""
+    """Cache files, which every worker maps and none copies."""
 
     path: Path
+    """Images, or a frozen backbone's features of them."""
     augmentation: Augmentation
+    strong_features: Sequence[Path] = ()
 
     def open(self, device: torch.device) -> Views:
-        stored = torch.from_numpy(np.load(self.path, mmap_mode="c"))
-        return PixelViews(stored, self.augmentation, device)
+        stored, *strong = (
+            torch.from_numpy(np.load(p, mmap_mode="c")) for p in (self.path, *self.strong_features)
+        )
+        if stored.dtype == torch.uint8:
+            return PixelViews(stored, self.augmentation, device)
+        return FeatureViews(stored, strong, self.augmentation, device)

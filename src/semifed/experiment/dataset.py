@@ -4,22 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semifed.core.errors import SemifedError, some
+from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
 from semifed.core.seeds import numpy_generator
 from semifed.data.cache import CachedRows
 from semifed.data.catalogue import Catalogue, Split, key_of
 from semifed.data.decoding import decode_catalogue
-from semifed.data.findings import findings, refuse_untrainable
+from semifed.data.findings import describe_skipped, findings, refuse_untrainable
 from semifed.data.holdout import hold_out, inseparable
 from semifed.data.images import Shape
 from semifed.recipes.config import Config, count_of
+from semifed.runs.membership import Membership
 
 
 @dataclass(frozen=True)
 class Dataset:
     catalogue: Catalogue
     decoded: CachedRows
+    membership: Membership
     labels: int
     """How many training labels the run keeps."""
     calibrate: bool
@@ -33,15 +35,22 @@ class Dataset:
         return f"{key_of(described, *(array.tobytes() for array in arrays)):016x}"
 
 
-def load_dataset(catalogue: Catalogue, shape: Shape, config: Config, reporter: Reporter) -> Dataset:
+def load_dataset(
+    catalogue: Catalogue,
+    shape: Shape,
+    config: Config,
+    earlier: Membership | None,
+    reporter: Reporter,
+) -> Dataset:
+    """`earlier` is what the model that the run starts from has seen, which must not be held out."""
     decoded = decode_catalogue(catalogue, shape, reporter)
-    if catalogue.skipped:
-        problems = [f"{path} ({reason})" for path, reason in catalogue.skipped]
+    for note in (*describe_skipped(catalogue.skipped), *findings(catalogue, decoded.digests)):
+        reporter.note(note)
+    seen = np.isin(decoded.digests, earlier.train if earlier else [])
+    if leaked := int(seen[catalogue.rows(Split.TEST, labelled=True)].sum()):
         reporter.note(
-            f"Left out {len(problems):,}: {some(problems, 10)}. `semifed inspect` lists them all."
+            f"The earlier run trained on {leaked:,} of the test images, which flatters the score."
         )
-    for finding in findings(catalogue, decoded.digests):
-        reporter.note(finding)
     refuse_untrainable(catalogue)
 
     for split, amount in ((Split.TEST, config.test), (Split.VALIDATION, config.validation)):
@@ -54,7 +63,7 @@ def load_dataset(catalogue: Catalogue, shape: Shape, config: Config, reporter: R
                 f"{name}={amount} leaves none of the {labelled:,} labelled images to train on."
             )
         units = inseparable(catalogue, decoded.digests)
-        hold_out(catalogue, split, wanted, units, numpy_generator(config.seed, name))
+        hold_out(catalogue, split, wanted, units, numpy_generator(config.seed, name), never=seen)
         held = len(catalogue.rows(split, labelled=True))
         reporter.note(
             f"The data has no {name} split, so {held:,} of its {labelled:,} labelled images "
@@ -66,7 +75,8 @@ def load_dataset(catalogue: Catalogue, shape: Shape, config: Config, reporter: R
             "(or more "
             f"groups of them), or raise the share, as in --set {config.score_on}=30%."
         )
-    return Dataset(catalogue, decoded, *_label_budget(catalogue, config))
+    membership = Membership.of(catalogue, decoded.digests, earlier)
+    return Dataset(catalogue, decoded, membership, *_label_budget(catalogue, config))
 
 
 def _label_budget(catalogue: Catalogue, config: Config) -> tuple[int, bool]:

@@ -64,8 +64,7 @@ def run(
     if getattr(data, "sites", None) is not None and "partition" not in config.given():
         settings.setdefault("partition", "column:sites")
     config = config.updated(settings)
-    if config.data and config.data not in NAMED_SETS and Path(config.data).expanduser().exists():
-        config = config.updated({"data": Path(config.data).expanduser().absolute()})
+    config = config.updated(_absolute_paths(config))
     request = Request.of(config, parts)
     find_devices(request.config.device)
     folder = RunFolder.for_new_run(config.out)
@@ -103,6 +102,17 @@ def resume(
     return _carry_out(run_folder, requested, request, inputs, resuming=True)
 
 
+def _absolute_paths(config: Config) -> dict[str, Path]:
+    """So that the run resumes and repeats from any folder."""
+    given = {
+        "data": config.data not in NAMED_SETS and config.data,
+        "init": config.init,
+        "weights": config.weights,
+    }
+    paths = {key: Path(text).expanduser() for key, text in given.items() if text}
+    return {key: path.absolute() for key, path in paths.items() if path.exists()}
+
+
 def _gather(config: Config, data: Any, model: str | nn.Module | None, quiet: bool) -> _Inputs:
     for key, value in (("data", data), ("model", model)):
         if getattr(config, key) == FROM_PYTHON and value is None:
@@ -138,6 +148,7 @@ def _carry_out(
             folder.begin(requested, plan.config, plan.dataset.digest)
         if not folder.config.exists():
             write_atomically(folder.config, plan.config.to_toml().encode())
+        plan.dataset.membership.write(folder.membership)
         if not title:
             reporter.say(_headline(plan, folder))
         summary = _train(plan, folder, title or "Round", reporter)

@@ -11,20 +11,24 @@ from semifed.core.hardware import cores, find_devices, native_precision
 from semifed.core.progress import Reporter
 from semifed.core.seeds import derive
 from semifed.data.catalogue import Catalogue, Split
+from semifed.data.findings import refuse_untrainable
 from semifed.data.images import Shape
 from semifed.data.partition import Partition
 from semifed.data.simulate import Layout, make_sites
 from semifed.data.site import UNLABELLED, Site
 from semifed.data.views import StoredData
 from semifed.experiment.dataset import Dataset, load_dataset
+from semifed.experiment.first_model import first_model
 from semifed.experiment.model_choice import choose_model, model_settings
 from semifed.federation.recipe import Recipe
+from semifed.inference.features import cached_features
 from semifed.models.classifier import Classifier
 from semifed.models.spec import ModelSpec
 from semifed.recipes.config import Config
 from semifed.recipes.defaults import Situation, with_defaults
 from semifed.recipes.request import Request
 from semifed.recipes.resolve import resolve
+from semifed.runs.saved_model import SavedModel
 
 LARGEST_THREAD_COUNT = 16
 
@@ -44,16 +48,26 @@ class Plan:
     solo: bool
     devices: list[torch.device]
 
+    @property
+    def trained_part(self) -> Classifier:
+        return self.spec.trained_part(self.model)
+
 
 def make_plan(
     request: Request, catalogue: Catalogue, network: nn.Module | None, reporter: Reporter
 ) -> Plan:
     config, solo = request.config, request.method.arrangement == "solo"
     devices = find_devices(config.device)
-    spec = choose_model(config, catalogue, reporter)
+    refuse_untrainable(catalogue)
+    earlier = SavedModel.find(config.init) if config.init else None
+    parts = request.active_parts()
+    spec = choose_model(config, catalogue, parts, earlier, devices[0], reporter)
+    torch.default_generator.manual_seed(derive(config.seed, "first weights"))
+    model = first_model(spec, config, network, earlier)
     # Copied, because holding images out changes the splits, and the baselines need them afresh.
     catalogue = replace(catalogue, splits=catalogue.splits.copy(), skipped=list(catalogue.skipped))
-    dataset = load_dataset(catalogue, Shape(spec.side, spec.channels), config, reporter)
+    seen = earlier.membership if earlier else None
+    dataset = load_dataset(catalogue, Shape(spec.side, spec.channels), config, seen, reporter)
     sites = _make_sites(request, dataset)
     pools = {
         s.name: (int((s.labels != UNLABELLED).sum()), int((s.labels == UNLABELLED).sum()))
@@ -64,7 +78,7 @@ def make_plan(
     scored = len(catalogue.rows(Split[config.score_on.upper()], labelled=True))
     situation = Situation(
         spec,
-        request.active_parts(),
+        parts,
         [pools[name] for name in clients],
         scored * (len(clients) if solo else 1),
         catalogue.mirror,
@@ -76,11 +90,23 @@ def make_plan(
     config = with_defaults(config.updated(chosen), situation)
     config, recipe = resolve(config, request.method, len(sites))
 
-    torch.default_generator.manual_seed(derive(config.seed, "first weights"))
-    model = spec.build(network)
-    stored = StoredData(dataset.decoded.path, config.augment)
+    stored = _store(config, model, dataset, devices[0], reporter)
     federations = [[name] for name in clients] if solo else [clients]
     return Plan(config, recipe, spec, model, dataset, stored, sites, federations, solo, devices)
+
+
+def _store(
+    config: Config, model: Classifier, dataset: Dataset, device: torch.device, reporter: Reporter
+) -> StoredData:
+    if not config.frozen:
+        return StoredData(dataset.decoded.path, config.augment)
+    pixel_changes = config.augment.model_copy(update={"feature_dropout": 0, "strong_labelled": 0})
+    views = [None, *((pixel_changes, view) for view in range(config.feature_views or 0))]
+    origin = dataset.catalogue.source.origin
+    plain, *strong = (
+        cached_features(model, dataset.decoded, origin, device, reporter, v).path for v in views
+    )
+    return StoredData(plain, config.augment, strong)
 
 
 def _make_sites(request: Request, dataset: Dataset) -> list[Site]:

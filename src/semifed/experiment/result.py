@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from semifed.inference.model import Model, load
+from semifed.inference.prediction import Predictions
 from semifed.recipes.config import Config
 from semifed.runs.folder import RunFolder, read_json
 
@@ -35,6 +37,15 @@ class Result:
     @cached_property
     def config(self) -> Config:
         return Config.from_file(self._folder.config)
+
+    @cached_property
+    def model(self) -> Model:
+        """The trained model, which can also evaluate, label and export."""
+        return load(self.folder, model=self._network, device=self.config.device, quiet=True)
+
+    def predict(self, images: Any) -> Predictions:
+        """For files, folders, arrays, PIL images or a `Dataset`."""
+        return self.model.predict(images)
 
     def __repr__(self) -> str:
         return f"Result(accuracy={self.accuracy:.4f}, folder={str(self.folder)!r})"

@@ -20,7 +20,7 @@ from semifed.federation.scores import Verdict, wilson_interval
 from semifed.federation.server import Server
 from semifed.federation.transport import Transport
 from semifed.models.flat import FlatModel
-from semifed.models.storage import save_model
+from semifed.models.storage import save_model, save_weights
 from semifed.runs.checkpoint import Journal
 from semifed.runs.folder import RunFolder
 from semifed.transports.local import LocalTransport, Simulation
@@ -28,13 +28,15 @@ from semifed.transports.pool import PoolTransport
 
 T = TypeVar("T")
 
+SNAPSHOT_PLACES = (0.2, 0.4, 0.6, 0.8)
+
 
 @contextmanager
 def simulated_clients(plan: Plan, folder: RunFolder) -> Iterator[Transport]:
     config = plan.config
     simulation = Simulation(
         plan.recipe,
-        copy.deepcopy(plan.model),
+        copy.deepcopy(plan.trained_part),
         plan.stored,
         plan.sites,
         folder.client_states.absolute(),
@@ -52,7 +54,7 @@ def simulated_clients(plan: Plan, folder: RunFolder) -> Iterator[Transport]:
 class Training:
     def __init__(self, plan: Plan, folder: RunFolder, transport: Transport) -> None:
         self._plan, self._folder = plan, folder
-        self._flat = FlatModel(plan.model, torch.device("cpu"))
+        self._flat = FlatModel(plan.trained_part, torch.device("cpu"))
         self._members: Mapping[str, Member] = call_roll(
             transport, (site.name for site in plan.sites)
         )
@@ -82,6 +84,7 @@ class Training:
                     final = self._score(detailed=number == rounds)
                     line |= self._accuracies(final)
                     accuracy = f"accuracy {line['accuracy']:.1%}"
+                self._snapshot(number)
                 journal.record(line)
                 loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
                 advance(number, f"{loss}  {accuracy}".strip())
@@ -108,6 +111,13 @@ class Training:
         if self._plan.solo:
             log.bytes_sent = 0
         return {"round": number, **log.line()}
+
+    def _snapshot(self, number: int) -> None:
+        """A few earlier global models are kept, whose agreement `label` reports."""
+        rounds = self._plan.recipe.rounds
+        if not self._plan.solo and number in {int(place * rounds) for place in SNAPSHOT_PLACES}:
+            self._flat.load(self._servers[0].model)
+            save_weights(self._folder.snapshots / f"round-{number}.safetensors", self._flat.module)
 
     def _score(self, *, detailed: bool) -> dict[HoldOut, list[Verdict]]:
         """For each hold-out in use, each server's scores."""

@@ -54,7 +54,7 @@ def train(
 
     settings, gradient = recipe.client, learner.gradient
     lr = settings.lr * schedule_factor(settings.schedule, assignment.round, recipe.rounds)
-    optimiser_step = settings.stepper(learner.parameters, gradient, lr)
+    optimisers = settings.optimisers(learner.parameters, gradient, learner.flat.slots, lr)
     for batch in _batches(learner, recipe, pools, steps, assignment):
         outputs = _shared_pass(learner, batch.inputs, recipe.trained_views)
         step = Step(
@@ -76,7 +76,8 @@ def train(
             gradient.mul_((settings.max_gradient_norm / gradient.norm()).clamp(max=1))
         for part, turn in turns:
             part.correct(turn, gradient)
-        optimiser_step()
+        for optimiser in optimisers:
+            optimiser()
     for part, turn in turns:
         part.finish(turn)
     return steps

@@ -1,16 +1,19 @@
 """A client's optimiser: its settings, and one fused update of the parameter vector."""
 
 import math
-from collections.abc import Callable
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from semifed.core.settings import Count, Decay, NonNegative, Positive, Settings
+from semifed.core.settings import Count, Decay, NonNegative, Positive, Settings, Share
 from semifed.federation.schedule import Schedule
+from semifed.models.flat import Slot
 
 
 class LocalTraining(Settings):
@@ -20,6 +23,8 @@ class LocalTraining(Settings):
     """Its state is reset at each turn."""
     lr: NonNegative = 0.01
     """The learning rate."""
+    backbone_lr: Share = 1.0
+    """The backbone's learning rate, as a share of the head's."""
     schedule: Schedule = "constant"
     """How it changes over the rounds. `step` divides it by 10 at 50% and at 75% of the run."""
     momentum: Decay = 0.0
@@ -44,37 +49,48 @@ class LocalTraining(Settings):
             math.ceil(unlabelled / self.unlabelled_batch_size),
         )
 
-    def stepper(self, parameters: Tensor, gradient: Tensor, lr: float) -> Callable[[], None]:
-        """A fresh optimiser. The functional forms start seconds sooner than the classes."""
-        if self.optimizer == "sgd":
-            velocity: list[Tensor | None] = [None]
-            return lambda: sgd(
-                [parameters],
-                [gradient],
-                velocity,
-                fused=True,
-                lr=lr,
-                momentum=self.momentum,
-                nesterov=self.nesterov and self.momentum > 0,
-                weight_decay=self.weight_decay,
-                dampening=0,
-                maximize=False,
+    def optimisers(
+        self, parameters: Tensor, gradient: Tensor, slots: Sequence[Slot], lr: float
+    ) -> list[Callable[[], None]]:
+        """Fresh ones, to be called each step: one, or two if the backbone has its own rate."""
+        groups: dict[float, list[slice]] = {1.0: [slice(None)]}
+        if self.backbone_lr != 1:
+            groups = defaultdict(list)
+            for slot in slots:
+                groups[self.backbone_lr if slot.name.startswith("backbone.") else 1.0].append(
+                    slot.span
+                )
+        return [
+            self._optimiser(
+                [parameters[s] for s in spans], [gradient[s] for s in spans], lr * share
             )
-        mean, square = torch.zeros_like(parameters), torch.zeros_like(parameters)
-        count = parameters.new_zeros(())
-        return lambda: adamw(
-            [parameters],
-            [gradient],
-            [mean],
-            [square],
-            [],
-            [count],
-            fused=True,
-            lr=lr,
-            weight_decay=self.weight_decay,
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+            for share, spans in groups.items()
+        ]
+
+    def _optimiser(
+        self, parameters: list[Tensor], gradients: list[Tensor], lr: float
+    ) -> Callable[[], None]:
+        """The functional forms start seconds sooner than the classes."""
+        common: dict[str, Any] = {
+            "fused": True,
+            "lr": lr,
+            "weight_decay": self.weight_decay,
+            "maximize": False,
+        }
+        if self.optimizer == "sgd":
+            velocities: list[Tensor | None] = [None] * len(parameters)
+            nesterov = self.nesterov and self.momentum > 0
+            return partial(
+                sgd,
+                parameters,
+                gradients,
+                velocities,
+                momentum=self.momentum,
+                nesterov=nesterov,
+                dampening=0,
+                **common,
+            )
+        means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
+        counts = [p.new_zeros(()) for p in parameters]
+        common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+        return partial(adamw, parameters, gradients, means, squares, [], counts, **common)

@@ -63,3 +63,13 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensor) -> Output:
         output: Output = self.head(self.backbone(inputs))
         return output
+
+    def head_alone(self) -> "Classifier":
+        """What trains, and travels, on a frozen backbone. It shares this model's head."""
+        return _HeadAlone(nn.Identity(), self.head, self.classes, [0.0], [1.0])
+
+
+class _HeadAlone(Classifier):
+    def prepare(self, images: Tensor) -> Tensor:
+        """They are the backbone's features already."""
+        return images

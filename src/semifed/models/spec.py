@@ -1,10 +1,12 @@
 """What a model is, as plain data, and building it from that."""
 
+from pathlib import Path
+
 from torch import nn
 
-from semifed.core.errors import unknown
+from semifed.core.errors import SemifedError, unknown
 from semifed.core.settings import Settings
-from semifed.models import moon_cnn
+from semifed.models import moon_cnn, pretrained
 from semifed.models.classifier import Classifier, Head
 from semifed.models.compact import Compact
 from semifed.models.resnet import small_image_resnet
@@ -16,6 +18,11 @@ FROM_PYTHON = "<python>"
 
 
 def check_model_name(name: str) -> None:
+    if name not in BUILT_IN and name != "auto" and Path(name).exists():
+        raise SemifedError(
+            f"'{name}' is a path. For a backbone's weights, use --model timm:NAME --weights FILE. "
+            "To start from an earlier run, use --init RUN."
+        )
     if name not in ("auto", FROM_PYTHON, *BUILT_IN) and ":" not in name:
         raise unknown("model", name, ["auto", *BUILT_IN, "timm:NAME", "module:callable"])
 
@@ -31,14 +38,23 @@ class ModelSpec(Settings):
     std: tuple[float, ...]
     projection: int = 0
     width: int = 64
+    frozen: bool = False
+    """Only the head is trained."""
     temperature: float = 1.0
     """Logits are divided by it to give calibrated confidence."""
 
-    def build(self, network: nn.Module | None = None) -> Classifier:
-        """With fresh weights, drawn from torch's global generator."""
+    @property
+    def from_timm(self) -> bool:
+        return self.name.startswith(pretrained.PREFIX)
+
+    def trained_part(self, model: Classifier) -> Classifier:
+        return model.head_alone() if self.frozen else model
+
+    def build(self, network: nn.Module | None = None, *, weights: str | bool = False) -> Classifier:
+        """With weights from torch's global generator, or timm's (True), or a file's for timm."""
         classes = len(self.classes)
-        if self.name in BUILT_IN:
-            backbone, features = self._backbone()
+        if self.name in BUILT_IN or self.from_timm:
+            backbone, features = self._backbone(weights)
             return Classifier(
                 backbone, Head(features, self.projection, classes), classes, self.mean, self.std
             )
@@ -47,7 +63,10 @@ class ModelSpec(Settings):
         check_contract(model, (self.side, self.side, self.channels))
         return model
 
-    def _backbone(self) -> tuple[nn.Module, int]:
+    def _backbone(self, weights: str | bool) -> tuple[nn.Module, int]:
+        if self.from_timm:
+            backbone = pretrained.timm_backbone(self.name, self.side, weights)
+            return backbone, backbone.features
         if self.name == "compact":
             compact = Compact(self.channels, self.side, self.width)
             return compact, compact.features

@@ -16,14 +16,17 @@ from semifed.models.spec import FROM_PYTHON, ModelSpec
 FORMAT = 1
 
 
-def save_model(path: Path, spec: ModelSpec, model: Classifier) -> None:
+def save_weights(path: Path, model: nn.Module, metadata: dict[str, str] | None = None) -> None:
     tensors = {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
-    # One entry, because safetensors orders several at random and the file must repeat to the bit.
-    metadata = {"semifed": json.dumps({"format": FORMAT, **spec.model_dump()})}
     write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def save_model(path: Path, spec: ModelSpec, model: Classifier) -> None:
+    # One entry, because safetensors orders several at random and the file must repeat to the bit.
+    save_weights(path, model, {"semifed": json.dumps({"format": FORMAT, **spec.model_dump()})})
 
 
 def read_spec(path: Path) -> ModelSpec:

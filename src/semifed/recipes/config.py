@@ -107,6 +107,16 @@ class Config(ReadOptions):
     ] = ()
     """Also train these, and report the gains. `true` means both."""
 
+    init: PathText | None = None
+    """An earlier run, or its model file, to start from. Classes are matched by name."""
+    weights: PathText | None = None
+    """A local file of weights for a timm backbone, in place of the download."""
+    pretrained: bool = True
+    """False gives a timm network random weights."""
+    frozen: bool | None = None
+    """Train only a head on a pretrained backbone (the default), or `--fine-tune` it all."""
+    feature_views: Annotated[int, Field(ge=0, le=16)] | None = None
+    """With a frozen backbone, the strong views of each image whose features are also computed."""
     image_size: Annotated[int, Field(ge=2, le=MAX_IMAGE_SIZE)] | None = None
     """The side of the square to which every image is stretched."""
     pixel_mean: tuple[float, ...] | None = None
@@ -121,7 +131,7 @@ class Config(ReadOptions):
     device: str = "auto"
     """`auto`, `cpu`, `cuda` (every GPU), `cuda:N` or `mps`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training. `auto` takes bfloat16 where the hardware has it. Scores are always in float32."""
+    """Of training. `auto` takes bfloat16 where the hardware has it. Scoring is in float32."""
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Processes that train clients. It changes no bit of the result."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None

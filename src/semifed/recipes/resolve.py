@@ -3,6 +3,7 @@
 from semifed.core.errors import SemifedError
 from semifed.federation.recipe import Recipe
 from semifed.methods.fedprox import FedProx
+from semifed.methods.moon import Moon
 from semifed.methods.vote import Vote
 from semifed.recipes.config import Config
 from semifed.recipes.method import Method
@@ -23,8 +24,29 @@ def resolve(config: Config, method: Method, clients: int) -> tuple[Config, Recip
         seed=config.seed,
     )
     _check(recipe, clients)
+    if config.frozen:
+        _check_frozen(config, recipe)
     sections = {part.name: part.model_dump(mode="json", exclude_none=True) for part in parts}
     return config.updated(sections), recipe
+
+
+def _check_frozen(config: Config, recipe: Recipe) -> None:
+    """A method that would do nothing on fixed features is refused, not run in name only."""
+    for part in recipe.parts:
+        if isinstance(part, Moon) and not config.projection:
+            raise SemifedError(
+                "On a frozen backbone with no projection, every model has the same features, "
+                "so MOON "
+                "would do nothing. Leave projection out, or add --fine-tune."
+            )
+        if "strong" in part.trains_on and not (
+            config.feature_views or config.augment.feature_dropout
+        ):
+            raise SemifedError(
+                "With feature_views and augment.feature_dropout at 0, a frozen backbone has "
+                "no strong "
+                f"view for {part.name} to learn from. Raise one of them, or add --fine-tune."
+            )
 
 
 def _check(recipe: Recipe, clients: int) -> None:

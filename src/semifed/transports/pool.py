@@ -6,10 +6,10 @@ import pickle
 import queue
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -18,11 +18,10 @@ import torch
 
 from semifed.core.errors import SemifedError
 from semifed.core.message import Message
+from semifed.core.parallel import JOBS_IN_FLIGHT, batched, in_order
 from semifed.transports import frames
 from semifed.transports.local import Simulation
 
-# Replies are used in the order of dispatch, so this many jobs a worker may run ahead of the oldest.
-JOBS_IN_FLIGHT = 4
 # Many small clients go several to a job, as long as their replies stay this small.
 JOB_BYTES = 8 << 20
 
@@ -94,15 +93,12 @@ class PoolTransport:
         self, shared: Message, requests: Mapping[str, Message]
     ) -> Iterator[tuple[str, Message]]:
         encoded, entries = shared.to_bytes(), list(requests.items())
-        window = JOBS_IN_FLIGHT * len(self._workers)
-        size = max(1, min(len(entries) // window, JOB_BYTES // len(encoded)))
-        pending: deque[Future[Job]] = deque()
-        for start in range(0, len(entries), size):
-            pending.append(self._threads.submit(self._run, encoded, entries[start : start + size]))
-            if len(pending) == window:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+        workers = len(self._workers)
+        size = max(1, min(len(entries) // (JOBS_IN_FLIGHT * workers), JOB_BYTES // len(encoded)))
+        for replies in in_order(
+            self._threads, partial(self._run, encoded), batched(entries, size), workers
+        ):
+            yield from replies
 
     def _run(self, shared: bytes, job: Job) -> Job:
         worker = self._idle.get()

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from semifed.core.errors import SemifedError
 from semifed.data.catalogue import Catalogue, Keys, Pixels, Split, fold, index_names, key_of
+from semifed.data.images import upright_and_flat
 from semifed.data.site import UNLABELLED, Indices
 
 
@@ -35,9 +37,9 @@ class ArraySource:
             start += len(array)
 
 
-def as_pixels(image: ArrayLike) -> Pixels:
+def as_pixels(image: ArrayLike | Image.Image) -> Pixels:
     """uint8 (height, width, channels), from either channel order and from integers or 0 to 1."""
-    pixels = np.asarray(image)
+    pixels = np.asarray(upright_and_flat(image) if isinstance(image, Image.Image) else image)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     elif pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4) and len(pixels) in (1, 3, 4):
@@ -49,7 +51,8 @@ def as_pixels(image: ArrayLike) -> Pixels:
         or pixels.dtype.kind not in "buif"
     ):
         raise SemifedError(
-            f"An image is an array of {pixels.dtype} with shape {np.shape(image)}. It must hold "
+            f"An image is an array of {pixels.dtype} with shape {np.asarray(image).shape}. "
+            "It must hold "
             "numbers, as (height, width), (height, width, channels) or (channels, height, width)."
         )
     if pixels.dtype == np.uint8:

@@ -57,11 +57,11 @@ class _DatasetImages:
         return self.pair(index)[0]
 
 
-def _images_and_labels(given: Images) -> tuple[Any, Any]:
+def images_and_labels(given: Images) -> tuple[Any, Any]:
     if isinstance(given, tuple) and len(given) == 2:
         images, labels = (part.cpu() if isinstance(part, torch.Tensor) else part for part in given)
     else:
-        images, labels = given, None
+        images, labels = given.cpu() if isinstance(given, torch.Tensor) else given, None
     if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")) or isinstance(
         images, dict
     ):
@@ -79,7 +79,7 @@ def _images_and_labels(given: Images) -> tuple[Any, Any]:
 def read_in_memory(given: InMemory, options: ReadOptions) -> Catalogue:
     data = given if isinstance(given, Data) else Data(given)
     parts = {Split.TRAIN: data.train, Split.VALIDATION: data.validation, Split.TEST: data.test}
-    splits = {split: _images_and_labels(part) for split, part in parts.items() if part is not None}
+    splits = {split: images_and_labels(part) for split, part in parts.items() if part is not None}
     classes = getattr(data.train, "classes", None) if data.classes is None else data.classes
     names = None if classes is None else [str(name) for name in classes]
     # The size sets the cache's entries apart, so that programs with different data do not collide.

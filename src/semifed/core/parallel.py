@@ -1,0 +1,45 @@
+"""Work on threads, for libraries that release the GIL."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Results are used in order, so each thread may run this many jobs ahead of the oldest.
+JOBS_IN_FLIGHT = 4
+
+
+def in_order(
+    pool: Executor, function: Callable[[T], R], jobs: Iterable[T], threads: int
+) -> Iterator[R]:
+    """Like `pool.map`, but it holds only a few jobs and results at a time."""
+    pending: deque[Future[R]] = deque()
+    for job in jobs:
+        pending.append(pool.submit(function, job))
+        if len(pending) == JOBS_IN_FLIGHT * threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def ordered_map(
+    function: Callable[[T], R],
+    jobs: Iterable[T],
+    threads: int,
+    initializer: Callable[[], None] | None = None,
+) -> Iterator[R]:
+    pool = ThreadPoolExecutor(threads, initializer=initializer)
+    try:
+        yield from in_order(pool, function, jobs, threads)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch

@@ -1,0 +1,29 @@
+"""Running a model over many batches: on every core, in order, in bounded memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from semifed.core.hardware import cores, exact_float32, torch_settings
+from semifed.core.parallel import ordered_map
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_batches(
+    function: Callable[[T], R], batches: Iterable[T], device: torch.device
+) -> Iterator[R]:
+    """Each CPU thread takes whole batches, so the number of cores changes no bit."""
+
+    def without_gradients(batch: T) -> R:
+        with torch.no_grad():
+            return function(batch)
+
+    threads = cores() if device.type == "cpu" else 1
+    with torch_settings(1), exact_float32():
+        yield from ordered_map(
+            without_gradients, batches, threads, partial(torch.set_num_threads, 1)
+        )

@@ -1,0 +1,45 @@
+"""Which images a model has learnt from and been scored on, so that no later score is flattered.
+
+Images are known by a hash of their pixels: that reveals no name or label, and survives renaming.
+"""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from semifed.core.errors import SemifedError
+from semifed.core.files import write_atomically
+from semifed.data.catalogue import Catalogue, Keys, Split
+
+
+@dataclass(frozen=True)
+class Membership:
+    train: Keys
+    validation: Keys
+    test: Keys
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, digests: Keys, earlier: "Membership | None") -> Self:
+        """`earlier` is that of the model which this run starts from."""
+        train, validation, test = (
+            np.unique(digests[catalogue.rows(split)])
+            for split in (Split.TRAIN, Split.VALIDATION, Split.TEST)
+        )
+        return cls(np.union1d(train, earlier.train) if earlier else train, validation, test)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls(**safetensors.numpy.load(path.read_bytes()))
+        except (SafetensorError, TypeError):
+            raise SemifedError(
+                f"'{path}' is damaged. Restore it, or pass the run's model file alone."
+            ) from None
+
+    def write(self, path: Path) -> None:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        write_atomically(path, safetensors.numpy.save(arrays))
