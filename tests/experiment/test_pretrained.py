@@ -47,9 +47,7 @@ def test_fine_tuning_moves_the_backbone_at_its_own_rate(train, backbone):
 def test_each_method_does_something_on_frozen_features(train, backbone, method):
     result = train(**backbone, method=method, rounds=5)
     config = result.config.given()
-    same = {
-        key: config[key] for key in ("projection", "client", "server", "augment", "feature_views")
-    }
+    same = {key: config[key] for key in ("projection", "client", "server", "augment")}
     assert not same_weights(result, train(**backbone, **same, method="fedavg", rounds=5))
 
 

@@ -52,7 +52,9 @@ def decode_catalogue(catalogue: Catalogue, shape: Shape, reporter: Reporter) -> 
     source = catalogue.source
     # Pillow warns of odd metadata, and of sizes that `decode` refuses anyway.
     with warnings.catch_warnings(action="ignore"):
-        decoded = cached_rows(source.origin, source.keys(), shape.of_array, np.uint8, compute)
+        decoded = cached_rows(
+            repr((source.origin, shape)), source.keys(), shape.of_array, np.uint8, compute
+        )
     for row, reason in decoded.failures.items():
         catalogue.splits[row] = Split.SKIPPED
         catalogue.skipped.append(Problem(catalogue.names[row], reason))

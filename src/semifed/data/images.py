@@ -25,6 +25,8 @@ class Shape(NamedTuple):
 
     side: int
     channels: int
+    crop: bool = True
+    """Cut the square from the middle, or else stretch the whole image to it."""
 
     @property
     def of_array(self) -> tuple[int, int, int]:
@@ -56,7 +58,7 @@ def native_shape(item: Item) -> Shape | None:
 
 
 def decode(item: Item, shape: Shape) -> Pixels | str:
-    """The image stretched to `shape`, or the reason why it cannot be read."""
+    """The image at `shape`, or the reason why it cannot be read."""
     if isinstance(item, np.ndarray) and item.shape == shape.of_array:
         return item
     try:
@@ -66,7 +68,11 @@ def decode(item: Item, shape: Shape) -> Pixels | str:
             image.draft(None, (shape.side, shape.side))
             ImageOps.exif_transpose(image, in_place=True)
             flat = _flatten(image, "L" if shape.channels == 1 else "RGB")
-            resized = flat.resize((shape.side, shape.side), Image.Resampling.BILINEAR)
+            if shape.crop:
+                side = min(flat.size)
+                left, top = (flat.width - side) // 2, (flat.height - side) // 2
+                flat = flat.crop((left, top, left + side, top + side))
+            resized = flat.resize((shape.side, shape.side), Image.Resampling.BICUBIC)
             return np.asarray(resized).reshape(shape.of_array)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return _TOO_LARGE

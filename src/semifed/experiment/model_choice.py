@@ -18,8 +18,8 @@ from semifed.recipes.config import Config
 from semifed.runs.saved_model import SavedModel
 
 LARGEST_SIDE_FROM_SCRATCH = 64
-# In patches of 14 pixels on a CPU and elsewhere, or of 16 for backbones that need multiples of 32.
-PRETRAINED_SIDES = {"patch14": (126, 224), "other": (160, 224)}
+# On a CPU and on a GPU. Each is a whole number of patches, or of the usual stride of 32.
+PRETRAINED_SIDES = {"patch14": (140, 224), "other": (160, 224)}
 # Fixed, because a federation cannot pool its images to measure them.
 PIXEL_MEAN, PIXEL_STD = 0.47, 0.25
 MOON_PROJECTION = 256
@@ -74,7 +74,7 @@ def _reason(spec: ModelSpec, native: Shape) -> str:
 
 def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: bool) -> ModelSpec:
     name = _automatic_model(native) if config.model == "auto" else config.model
-    side, channels = automatic_shape(native, device, name)
+    side, channels, _ = automatic_shape(native, device, name)
     mean: tuple[float, ...] = (PIXEL_MEAN,)
     std: tuple[float, ...] = (PIXEL_STD,)
     projects, frozen = name in BUILT_IN and name != "compact", False
@@ -91,6 +91,7 @@ def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: boo
         classes=(),
         side=config.image_size or side,
         channels=channels,
+        crop=config.crop is not False,
         mean=_for_each_channel("pixel_mean", config.pixel_mean or mean, channels),
         std=_for_each_channel("pixel_std", config.pixel_std or std, channels),
         projection=MOON_PROJECTION * projects if config.projection is None else config.projection,
@@ -135,6 +136,7 @@ def model_settings(spec: ModelSpec) -> dict[str, Any]:
     return {
         "model": spec.name,
         "image_size": spec.side,
+        "crop": spec.crop,
         "pixel_mean": spec.mean,
         "pixel_std": spec.std,
         "projection": spec.projection,

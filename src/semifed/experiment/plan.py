@@ -28,6 +28,7 @@ from semifed.recipes.config import Config
 from semifed.recipes.defaults import Situation, with_defaults
 from semifed.recipes.request import Request
 from semifed.recipes.resolve import resolve
+from semifed.recipes.styles import style_of
 from semifed.runs.saved_model import SavedModel
 
 LARGEST_THREAD_COUNT = 16
@@ -67,7 +68,9 @@ def make_plan(
     # Copied, because holding images out changes the splits, and the baselines need them afresh.
     catalogue = replace(catalogue, splits=catalogue.splits.copy(), skipped=list(catalogue.skipped))
     seen = earlier.membership if earlier else None
-    dataset = load_dataset(catalogue, Shape(spec.side, spec.channels), config, seen, reporter)
+    dataset = load_dataset(
+        catalogue, Shape(spec.side, spec.channels, spec.crop), config, seen, reporter
+    )
     sites = _make_sites(request, dataset)
     pools = {
         s.name: (int((s.labels != UNLABELLED).sum()), int((s.labels == UNLABELLED).sum()))
@@ -78,6 +81,7 @@ def make_plan(
     scored = len(catalogue.rows(Split[config.score_on.upper()], labelled=True))
     situation = Situation(
         spec,
+        style_of(spec, pretrained=config.pretrained),
         parts,
         [pools[name] for name in clients],
         scored * (len(clients) if solo else 1),

@@ -64,7 +64,8 @@ def _fair_rows(loaded: Loaded, catalogue: Catalogue, digests: Keys) -> Indices:
             f"{left_out:,} labelled images are left out, because the run trained on or was "
             "tuned on them."
         )
-    return np.setdiff1d(rows, np.flatnonzero(used))
+    fresh: Indices = rows[~used[rows]]
+    return fresh
 
 
 def _only_used(loaded: Loaded, rows: Indices, in_validation: np.ndarray) -> Indices:
@@ -72,7 +73,7 @@ def _only_used(loaded: Loaded, rows: Indices, in_validation: np.ndarray) -> Indi
         loaded.reporter.note(
             "No labelled image is new to the model, so this is its validation score."
         )
-        return rows[in_validation]
+        return np.compress(in_validation, rows)
     loaded.reporter.note(
         "The run trained on every one of these images, so this score says little about new ones."
     )

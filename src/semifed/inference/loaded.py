@@ -31,7 +31,7 @@ class Loaded:
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.spec.side, self.spec.channels)
+        return Shape(self.spec.side, self.spec.channels, self.spec.crop)
 
     @property
     def trained_part(self) -> Classifier:

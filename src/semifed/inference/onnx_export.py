@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from semifed.core.errors import SemifedError
 from semifed.core.files import replacing
@@ -19,30 +18,50 @@ from semifed.inference.loaded import Loaded
 
 # The first whose Resize can smooth as it shrinks, as Pillow does.
 OPSET = 18
+# Written in ONNX itself, because PyTorch cannot trace a crop whose size depends on the input's.
+FIT_TO_SQUARE = """
+<ir_version: {ir_version}, opset_import: ["" : {opset}]>
+fit (uint8[batch, height, width, 3] images) => (float[batch, 3, {side}, {side}] fitted)
+{{
+    two = Constant<value_ints = [2]>()
+    plane = Constant<value_ints = [1, 2]>()
+    square = Constant<value_ints = [3, {side}, {side}]>()
+    count = Shape<end = 1>(images)
+    sizes = Concat<axis = 0>(count, square)
+    size = Shape<start = 1, end = 3>(images)
+    kept = {kept}(size)
+    spare = Sub(size, kept)
+    starts = Div(spare, two)
+    ends = Add(starts, kept)
+    middle = Slice(images, starts, ends, plane)
+    levels = Cast<to = 1>(middle)
+    planes = Transpose<perm = [0, 3, 1, 2]>(levels)
+    fitted = Resize<mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>(
+        planes, , , sizes
+    )
+}}
+"""
 
 
 class _Served(nn.Module):
-    """From uint8 RGB images of any one size, as (batch, height, width, 3), to probabilities."""
+    """From RGB planes of the training size to probabilities."""
 
     def __init__(self, loaded: Loaded) -> None:
         super().__init__()
         self.model = copy.deepcopy(loaded.classifier).cpu()
         self.spec = loaded.spec
 
-    def forward(self, images: Tensor) -> Tensor:
-        pixels = images.float()
+    def forward(self, planes: Tensor) -> Tensor:
+        pixels = planes.permute(0, 2, 3, 1)
         if self.spec.channels == 1:
-            pixels = (pixels * torch.tensor(LUMA)).sum(3, keepdim=True).round()
-        size = self.spec.side, self.spec.side
-        resized = functional.interpolate(
-            pixels.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
-        )
-        inputs = self.model.prepare(resized.round().permute(0, 2, 3, 1).contiguous())
+            pixels = (pixels * torch.tensor(LUMA)).sum(3, keepdim=True)
+        inputs = self.model.prepare(pixels.round().clamp(0, 255).contiguous())
         logits: Tensor = self.model(inputs).logits
         return (logits / self.spec.temperature).softmax(1)
 
 
 def export_onnx(loaded: Loaded, out: Path) -> Path:
+    """The input is uint8 RGB images of any one size, as (batch, height, width, 3)."""
     if out.suffix.lower() != ".onnx":
         raise SemifedError(f"The name '{out}' must end in .onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
@@ -51,19 +70,35 @@ def export_onnx(loaded: Loaded, out: Path) -> Path:
         )
     import onnx
 
+    spec, network = loaded.spec, _trace(loaded)
+    kept = "ReduceMin" if spec.crop else "Identity"
+    fit = FIT_TO_SQUARE.format(
+        ir_version=network.ir_version, opset=OPSET, side=spec.side, kept=kept
+    )
+    whole = onnx.compose.merge_models(
+        onnx.parser.parse_model(fit),
+        network,
+        [("fitted", "square_planes")],
+        producer_name="semifed",
+    )
+    onnx.helper.set_model_props(whole, {"classes": json.dumps(spec.classes)})
+    with replacing(out) as scratch:
+        scratch.write_bytes(whole.SerializeToString())
+    return out
+
+
+def _trace(loaded: Loaded) -> Any:
     side = loaded.spec.side
-    example = torch.zeros(2, side + 3, side + 5, 3, dtype=torch.uint8)
-    sizes = {axis: torch.export.Dim(name) for axis, name in enumerate(("batch", "height", "width"))}
     # The exporter warns at length about its own internals.
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 _Served(loaded).eval(),
-                (example,),
-                input_names=["images"],
+                (torch.zeros(2, 3, side, side),),
+                input_names=["square_planes"],
                 output_names=["probabilities"],
-                dynamic_shapes=(sizes,),
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -76,22 +111,7 @@ def export_onnx(loaded: Loaded, out: Path) -> Path:
     finally:
         logging.disable(logging.NOTSET)
     assert program is not None
-    proto = program.model_proto
-    for node in proto.graph.node:
-        # Stack traces, with the paths of the machine that exported it.
-        del node.metadata_props[:]
-        if node.op_type == "Resize" and any(a.name == "antialias" and a.i for a in node.attribute):
-            _weigh_edges_like_pillow(node)
-    onnx.helper.set_model_props(proto, {"classes": json.dumps(loaded.spec.classes)})
-    with replacing(out) as scratch:
-        scratch.write_bytes(proto.SerializeToString())
-    return out
-
-
-def _weigh_edges_like_pillow(resize: Any) -> None:
-    """Pillow drops the taps that fall outside the image, where ONNX would repeat the edge."""
-    import onnx
-
-    kept = [attribute for attribute in resize.attribute if attribute.name != "exclude_outside"]
-    del resize.attribute[:]
-    resize.attribute.extend([*kept, onnx.helper.make_attribute("exclude_outside", 1)])
+    network = program.model_proto
+    for node in network.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of the machine that exported it.
+    return network

@@ -18,8 +18,8 @@ def rank_for_labelling(probabilities: Tensor, features: Tensor, count: int) -> l
     doubt = 1 - (top[:, 0] - top[:, 1])
     candidates = doubt.argsort(descending=True, stable=True)[:MOST_CANDIDATES]
     points = functional.normalize(features[candidates] - features.mean(0))
-    likeness = (points @ points.T).clamp_(min=0).pow_(4)
-    doubt = doubt[candidates] ** 2
+    likeness = (points @ points.T).clamp_(min=0).square_()
+    doubt = doubt[candidates]
     covered, gains, picks = torch.zeros_like(doubt), likeness @ doubt, []
     for _ in range(min(count, len(candidates))):
         pick = int((gains * doubt).argmax())

@@ -52,16 +52,27 @@ def look_up(name: str) -> Card:
 
 
 class Backbone(nn.Module):
-    """A timm network up to its features, which leave with a mean square of 1."""
+    """A timm network up to its features, which leave with a mean square of 1.
+
+    A transformer gives its class token and the mean of its patches, which together probe better.
+    """
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
-        self.features: int = getattr(network, "head_hidden_size", network.num_features)
+        is_transformer = type(network).__name__ == "VisionTransformer"
+        self.two_poolings = is_transformer and network.global_pool == "token"
+        self.features: int = network.head_hidden_size * (1 + self.two_poolings)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.network(images).float()
-        return functional.layer_norm(features, features.shape[1:])
+        if self.two_poolings:
+            tokens = self.network.forward_features(images)
+            pooled = torch.stack(
+                [tokens[:, 0], tokens[:, self.network.num_prefix_tokens :].mean(1)], 1
+            )
+        else:
+            pooled = self.network(images)[:, None]
+        return functional.layer_norm(pooled.float(), pooled.shape[2:]).flatten(1)
 
 
 def timm_backbone(name: str, side: int, weights: str | bool) -> Backbone:

@@ -36,6 +36,7 @@ class ModelSpec(Settings):
     channels: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    crop: bool = True
     projection: int = 0
     width: int = 64
     frozen: bool = False

@@ -118,7 +118,9 @@ class Config(ReadOptions):
     feature_views: Annotated[int, Field(ge=0, le=16)] | None = None
     """With a frozen backbone, the strong views of each image whose features are also computed."""
     image_size: Annotated[int, Field(ge=2, le=MAX_IMAGE_SIZE)] | None = None
-    """The side of the square to which every image is stretched."""
+    """The side of the square to which every image is resized."""
+    crop: bool | None = None
+    """Cut that square from the middle of each image (the default), or stretch the whole image."""
     pixel_mean: tuple[float, ...] | None = None
     """Subtracted from each channel, on a scale of 0 to 1."""
     pixel_std: tuple[Positive, ...] | None = None

@@ -6,48 +6,36 @@ from dataclasses import dataclass
 from typing import Any
 
 from semifed.core.part import Part
+from semifed.federation.recipe import Recipe
 from semifed.models.spec import ModelSpec
+from semifed.recipes import styles
 from semifed.recipes.config import Config, layered
+from semifed.recipes.method import AGAINST_DRIFT
+from semifed.recipes.styles import Style
 
 # Work is counted in forward passes of one image. Training on an image costs about three.
 TRAINING_COST = 3
 # What each part adds for a labelled and for an unlabelled image, beyond training on its views.
-PART_COSTS = {"consistency": (0, 1), "fixmatch": (0, 1), "teacher": (0, 1.4), "vat": (6, 6)}
+PART_COSTS = {"consistency": (0, 1), "fixmatch": (0, 1), "teacher": (0, 1), "vat": (6, 6)}
 MOON_COST = 2
-# An effort of 1 spends this on a set of CIFAR-10's size, and its square root's share on others.
-FULL_WORK = 3.4e6
+# A smaller set gets the square root of its share of a style's work, and a larger one likewise.
 FULL_SIZE = 50_000
-# What the votes take of that, since every unlabelled image is shown to several models.
+# What the votes take of the work, since each unlabelled image is shown to several models.
 VOTE_SHARE = 0.15
-FEWEST_ROUNDS, MOST_ROUNDS = 30, 300
-# MOON and FedProx act on how far a client has moved, which needs a second step.
-FEWEST_STEPS = 2
 SCORING_SHARE = 0.04
 FEWEST_SCORES = 10
 VOTE_PLACES = (0.5, 0.75)
 VOTE_THRESHOLD = 0.8
 VAT_STEP_FOR_EACH_VALUE = 0.05
-
-SERVER_OPTIMISERS: dict[str, dict[str, Any]] = {
-    "sgd": {},
-    "adam": {"lr": 0.01, "momentum": 0.9, "schedule": "linear", "warmup": 4},
-    "muon": {"lr": 0.3, "vector_lr": 0.02, "momentum": 0.6, "schedule": "linear", "warmup": 4},
-}
-# Clients that only probe the gradient, for a server whose steps have a set length.
-PROBING_CLIENT = {"lr": 0.05}
-# Clients that do the optimising themselves.
-LEADING_CLIENT = {
-    "lr": 0.03,
-    "momentum": 0.9,
-    "nesterov": True,
-    "weight_decay": 5e-4,
-    "schedule": "cosine",
-}
+VAT_STEP_FOR_FEATURES = 1.0
+# A trained model is continued gently, so that the first rounds do not undo it.
+CONTINUED_LR = 0.3
 
 
 @dataclass(frozen=True)
 class Situation:
     spec: ModelSpec
+    style: Style
     parts: Sequence[Part]
     pools: Sequence[tuple[int, int]]
     """Each site's labelled and unlabelled images."""
@@ -57,6 +45,10 @@ class Situation:
 
     def has(self, part: str) -> bool:
         return any(other.name == part for other in self.parts)
+
+    @property
+    def draws_unlabelled(self) -> bool:
+        return Recipe(1, tuple(self.parts)).draws_unlabelled
 
 
 def vote_schedule(
@@ -81,26 +73,31 @@ def with_defaults(config: Config, situation: Situation) -> Config:
 
 
 def _optimisers(config: Config, situation: Situation) -> dict[str, Any]:
-    compact = situation.spec.name == "compact"
-    optimiser = config.given().get("server", {}).get("optimizer", "muon" if compact else "sgd")
-    draws_unlabelled = any(
-        {"weak", "strong"} & {*p.trains_on, *p.looks_at} for p in situation.parts
+    style, given = situation.style, config.given()
+    optimiser = given.get("server", {}).get("optimizer", style.server_optimizer)
+    server = {
+        "optimizer": optimiser,
+        "weighting": "pools" if situation.draws_unlabelled else "size",
+    }
+    server |= styles.SERVERS[optimiser]
+    if situation.has("teacher"):
+        server.setdefault("average", 0.7)
+    client: styles.Section = styles.LEADING_CLIENT if optimiser == "sgd" else styles.PROBING_CLIENT
+    if (style.client | given.get("client", {})).get("optimizer") == "adamw":
+        client = styles.ADAMW_CLIENT
+    if config.init and optimiser == "muon":
+        server |= {
+            key: styles.SERVERS[optimiser][key] * CONTINUED_LR for key in ("lr", "vector_lr")
+        }
+    sampled = (
+        style.most_clients if len(situation.pools) > (style.most_clients or math.inf) else None
     )
-    server = {"optimizer": optimiser, "weighting": "pools" if draws_unlabelled else "size"}
-    client = dict(LEADING_CLIENT if optimiser == "sgd" else PROBING_CLIENT)
-    if config.client.optimizer == "adamw":
-        client = {"lr": 1e-3, "schedule": client.get("schedule", "constant")}
-    if compact:
-        client |= {"batch_size": 32, "unlabelled_batch_size": 32, "label_smoothing": 0.1}
-    if optimiser != "sgd" or situation.has("teacher"):
-        server["average"] = 0.9
-    return {"client": client, "server": server | SERVER_OPTIMISERS[optimiser]}
+    return {"client": client | style.client, "server": server, "clients_per_round": sampled}
 
 
 def _augmentation(config: Config, situation: Situation) -> dict[str, Any]:
-    return {
-        "augment": {"shift": max(1, round(situation.spec.side / 16)), "mirror": situation.mirror}
-    }
+    augment = {"shift": max(1, round(situation.spec.side / 16)), "mirror": situation.mirror}
+    return {"augment": augment | situation.style.augment}
 
 
 def _step_work(config: Config, situation: Situation) -> float:
@@ -122,19 +119,25 @@ def _step_work(config: Config, situation: Situation) -> float:
 
 
 def _length(config: Config, situation: Situation) -> dict[str, Any]:
-    images = sum(map(sum, situation.pools))
-    work = config.effort * FULL_WORK * math.sqrt(images / FULL_SIZE)
+    style, images = situation.style, sum(map(sum, situation.pools))
+    work = config.effort * style.work * math.sqrt(images / FULL_SIZE)
     step_work = _step_work(config, situation)
     steps = work * (1 - VOTE_SHARE * situation.has("vote")) / step_work
-    local_steps = config.local_steps or max(FEWEST_STEPS, round(steps / MOST_ROUNDS + 0.3))
+    fewest, most = style.rounds
+    if not style.work:
+        fewest = most = math.ceil(most * config.effort)
+    # These act on how far a client has moved, which needs a second step.
+    fewest_steps = max(style.fewest_steps, 1 + any(map(situation.has, AGAINST_DRIFT)))
+    local_steps = config.local_steps or max(fewest_steps, round(steps / most + 0.3))
     if config.local_epochs:
-        draws = any({"weak", "strong"} & {*p.trains_on, *p.looks_at} for p in situation.parts)
+        draws = situation.draws_unlabelled
         epochs = [
             config.client.steps_in_epoch(known, rest * draws) for known, rest in situation.pools
         ]
         local_steps = math.ceil(config.local_epochs * sum(epochs) / len(epochs))
-    fewest = math.ceil(FEWEST_ROUNDS * min(1, config.effort))
-    rounds = config.rounds or min(MOST_ROUNDS, max(fewest, round(steps / local_steps)))
+    if style.work:
+        fewest = math.ceil(fewest * min(1, config.effort))
+    rounds = config.rounds or min(most, max(fewest, round(steps / local_steps)))
     affordable = math.ceil(situation.scored / (SCORING_SHARE * step_work * local_steps))
     eval_every = max(1, min(affordable, math.ceil(rounds / FEWEST_SCORES)))
     return {"rounds": rounds, "local_steps": local_steps, "eval_every": eval_every}
@@ -150,7 +153,6 @@ def _parts(config: Config, situation: Situation) -> dict[str, Any]:
         sections["vote"] = vote_schedule(places, [VOTE_THRESHOLD], config.rounds or 1)
         sections["vote"]["thresholds"] = [VOTE_THRESHOLD]
     if situation.has("vat"):
-        sections["vat"] = {
-            "epsilon": round(VAT_STEP_FOR_EACH_VALUE * spec.side * spec.channels**0.5, 3)
-        }
+        epsilon = round(VAT_STEP_FOR_EACH_VALUE * spec.side * spec.channels**0.5, 3)
+        sections["vat"] = {"epsilon": VAT_STEP_FOR_FEATURES if spec.frozen else epsilon}
     return sections

@@ -1,0 +1,75 @@
+"""How each kind of model is best trained. The figures were chosen on validation data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from semifed.models.spec import ModelSpec
+
+Section = dict[str, Any]
+
+# Clients that do the optimising themselves, for a server that takes their mean.
+LEADING_CLIENT = {
+    "lr": 0.03,
+    "momentum": 0.9,
+    "nesterov": True,
+    "weight_decay": 5e-4,
+    "schedule": "cosine",
+}
+# Clients that only probe the gradient, for a server whose steps have a set length.
+PROBING_CLIENT = {"lr": 0.015}
+ADAMW_CLIENT = {"lr": 1e-3, "schedule": "cosine"}
+SERVERS: dict[str, Section] = {
+    "sgd": {},
+    "adam": {"lr": 0.005, "momentum": 0.7, "schedule": "linear", "average": 0.9},
+    "muon": {
+        "lr": 0.3,
+        "vector_lr": 0.02,
+        "momentum": 0.6,
+        "schedule": "linear",
+        "warmup": 4,
+        "average": 0.9,
+    },
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    server_optimizer: str
+    work: float
+    """What an effort of 1 spends on a set of CIFAR-10's size, in forward passes of one image."""
+    client: Section = field(default_factory=dict)
+    augment: Section = field(default_factory=dict)
+    rounds: tuple[int, int] = (30, 300)
+    """The fewest and the most, at an effort of 1."""
+    fewest_steps: int = 2
+    most_clients: int | None = None
+    """In a round. More are sampled."""
+
+
+def _batches(size: int) -> Section:
+    return {"batch_size": size, "unlabelled_batch_size": size, "label_smoothing": 0.1}
+
+
+COMPACT = Style("muon", 3.4e6, _batches(32))
+FROM_SCRATCH = Style("sgd", 3.4e6)
+FROZEN = Style(
+    "adam",
+    0,
+    _batches(128),
+    {"feature_dropout": 0.4, "strong_labelled": 1.0},
+    rounds=(60, 60),
+    fewest_steps=1,
+)
+FINE_TUNED = Style(
+    "sgd",
+    1e5,
+    _batches(16) | {"optimizer": "adamw", "backbone_lr": 0.03},
+    rounds=(20, 100),
+    most_clients=10,
+)
+
+
+def style_of(spec: ModelSpec, *, pretrained: bool) -> Style:
+    if spec.from_timm and pretrained:
+        return FROZEN if spec.frozen else FINE_TUNED
+    return COMPACT if spec.name == "compact" else FROM_SCRATCH
