@@ -66,7 +66,9 @@ def test_predict_takes_files_folders_and_arrays_and_names_what_it_skips(train, p
 def test_confidence_is_calibrated_where_there_is_validation_data(train):
     def noisy(count, seed):
         images, labels = toy_images(count, seed=seed)
-        return images, np.where(np.arange(count) % 12 < 6, (labels + 1 + np.arange(count) // 12 % 2) % 3, labels)
+        return images, np.where(
+            np.arange(count) % 12 < 6, (labels + 1 + np.arange(count) // 12 % 2) % 3, labels
+        )
 
     images, labels = noisy(600, 2)
     data = semifed.Data(toy_images(), test=(images, labels), validation=noisy(600, 1))
