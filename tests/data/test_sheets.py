@@ -107,7 +107,7 @@ def test_labels_are_text(tmp_path):
 def test_spellings_of_one_class(tmp_path):
     write_images(tmp_path, *(f"{name}.png" for name in "abcdef"))
     found = inspect(
-        sheet(tmp_path, "image,label\na,Cat\nb,cat \nc,CAT\nd,caf\u00e9\ne,cafe\u0301\nf,Cat\n")
+        sheet(tmp_path, "image,label\na,Cat\nb,cat \nc,CAT\nd,caf\u00e9\ne,cafe\u0301\nf,Cat.\n")
     )
     assert found["classes"] == {"Cat": 4, "café": 2}
 

@@ -125,12 +125,14 @@ def file_key(path: Path) -> int:
 
 def tidy(text: str) -> str:
     # A file name that is not valid UTF-8 arrives with surrogates, which no file of ours can hold.
-    return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).split())
+    valid = text.encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFC", valid).replace("\0", "").split())
 
 
 def fold(text: str) -> str:
-    """The form in which names are compared: without case, stray spaces or a choice of accents."""
-    return tidy(text.casefold())
+    """The form in which names are compared: without the ways in which people type one name."""
+    folded = tidy(unicodedata.normalize("NFKC", text).casefold())
+    return folded.removesuffix(".") or folded
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:

@@ -1,8 +1,6 @@
 """Choosing the images to hold out, and the labels that a simulation keeps."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from semifed.data.catalogue import Catalogue, Keys, Split, index_names
 from semifed.data.site import UNLABELLED, Indices
@@ -25,12 +23,14 @@ def inseparable(catalogue: Catalogue, digests: Keys) -> Indices:
     copies = np.unique(digests, return_inverse=True)[1]
     if catalogue.groups is None:
         return copies
+    from scipy.sparse import coo_array, csgraph  # Slow to import, and seldom needed.
+
     groups, names = index_names(catalogue.groups)
     grouped = groups != UNLABELLED
     links = (copies[grouped], len(copies) + groups[grouped])
     nodes = len(copies) + len(names)
     graph = coo_array((np.ones(grouped.sum()), links), shape=(nodes, nodes))
-    units: Indices = connected_components(graph, directed=False)[1][copies].astype(np.int64)
+    units: Indices = csgraph.connected_components(graph, directed=False)[1][copies].astype(np.int64)
     return units
 
 

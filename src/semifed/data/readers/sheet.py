@@ -19,7 +19,7 @@ from semifed.data.catalogue import (
 from semifed.data.readers.file_finder import FileFinder
 from semifed.data.readers.files import FileSource
 from semifed.data.readers.folders import UNLABELLED_FOLDERS, folders_of
-from semifed.data.readers.sheet_layout import SPLIT_COLUMN, Sheet, Table, cell
+from semifed.data.readers.sheet_layout import LABEL_HEADERS, SPLIT_COLUMN, Sheet, Table, cell, plain
 
 # Words that usually mean "no label". They may be classes too, so they are pointed out and kept.
 DOUBTFUL_LABELS = (
@@ -56,6 +56,11 @@ def read_sheet(sheet: Sheet, root: Path, names: list[str], options: ReadOptions)
     if options.partition == "folders":
         sites = ["".join(path[:1]) for path in paths]
     warnings = []
+    heading = cell(table.header, columns["label"])
+    if not options.label_column and plain(heading) not in LABEL_HEADERS:
+        warnings.append(
+            f"The labels are read from the column '{heading}'. --label-column names another."
+        )
     if unlisted := len(names) - listed:
         warnings.append(
             f"{unlisted:,} images have no row in {sheet.path.name}, so they are unlabelled."
