@@ -47,7 +47,10 @@ def test_from_a_folder_to_predictions_with_no_code(tmp_path, monkeypatch):
     assert semifed("predict run/model.safetensors photos/north/unlabelled") == text
 
     advice = semifed("label run --data photos --out labels.csv").splitlines()[-1]
-    assert advice.strip() == "semifed run --data labels.csv --partition column:site"
+    assert (
+        advice.strip()
+        == "semifed run --data labels.csv --partition column:site --no-mirror --no-colour"
+    )
     again = json.loads(semifed("inspect labels.csv --partition column:site --json"))
     assert again["sites"] == found["sites"]
     with pytest.raises(SemifedError, match="does not hold predictions"):

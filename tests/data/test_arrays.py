@@ -3,10 +3,11 @@ import gzip
 import numpy as np
 import pytest
 import torch
-from helpers import inspect, same_weights, toy_images
+from helpers import inspect, same_weights, toy_images, write_photos
 from PIL import Image
 from scipy.io import savemat
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
+from torchvision.datasets import ImageFolder
 
 from semifed import Data, SemifedError
 
@@ -107,3 +108,19 @@ def test_class_names_and_sites_from_python(train):
 def test_bad_arrays_are_explained(train, data, message):
     with pytest.raises(SemifedError, match=message):
         train(data=data)
+
+
+def test_each_datasets_own_classes_are_matched_by_name(tmp_path):
+    train = write_photos(tmp_path / "train", 12, ("ant", "bee", "cow"), unlabelled=3)
+    test = write_photos(tmp_path / "test", 4, ("bee", "cow"), unlabelled=0, seed=1)
+    found = inspect(Data(Subset(ImageFolder(train), range(12)), test=ImageFolder(test)))
+    assert found["splits"]["test"]["classes"] == {"bee": 2, "cow": 2}
+    assert (list(found["classes"]), found["unlabelled"]) == (["ant", "bee", "cow"], 3)
+
+
+def test_pairs_and_lists_are_read_like_the_tuple():
+    assert (
+        inspect(list(zip(IMAGES, LABELS, strict=True)))
+        == inspect([IMAGES, LABELS])
+        == inspect((IMAGES, LABELS))
+    )

@@ -239,3 +239,21 @@ def test_any_sheet_gives_a_result_or_a_clear_refusal(folder, pieces):
     except SemifedError:
         return
     assert labels.keys() == CLEAN.keys()
+
+
+def test_a_sheet_beside_class_folders_never_overrides_them_in_silence(tmp_path):
+    write_images(tmp_path, "cat/a.png", "dog/b.png", "fox/c.png")
+    sheet(tmp_path, "file,photographer\na,studio\nb,archive\n")
+    with pytest.raises(SemifedError, match=r"could be the folders \(cat, dog, fox\) or the column"):
+        inspect(tmp_path)
+    sheet(tmp_path, "file,label\na,cat\nb,dog\n")
+    assert "differ on 1 image: fox/c.png" in inspect(tmp_path)["warnings"][0]
+
+
+def test_a_test_folder_counts_where_the_split_is_blank_and_shared_groups_are_named(tmp_path):
+    write_images(tmp_path, "train/a.png", "train/b.png", "test/c.png", "test/no-row.png")
+    sheet(tmp_path, "image,label,split,patient\na,x,train,p1\nb,y,train,p2\nc,x,,p2\n")
+    found = inspect(tmp_path, group_column="patient", unlabelled=["z"])
+    assert found["splits"]["test"]["images"] == 2
+    assert any("also have training images" in w and w.endswith("p2.") for w in found["warnings"])
+    assert "No label in labels.csv is z, which --unlabelled names." in found["warnings"]

@@ -129,3 +129,9 @@ def test_what_an_earlier_model_trained_on_is_never_held_out(train, photos):
         load_file(run.folder / "images.safetensors")["test"].tolist() for run in (first, second)
     ]
     assert held_out[0] == held_out[1]
+
+
+def test_init_keeps_what_the_earlier_run_was_told_about_the_data(train, photos):
+    first = train(data=photos, labels=None, unlabelled=["fox"], augment={"mirror": False})
+    second = train(data=photos, labels=None, init=first.folder)
+    assert (second.model.classes, second.config.augment.mirror) == (["cat", "dog"], False)

@@ -172,3 +172,41 @@ def test_the_callers_state_is_left_as_it_was(train):
     before = state()
     train(threads=2)
     assert state() == before
+
+
+def test_the_settings_file_repeats_the_baselines_too(train, tmp_path):
+    first = train(
+        method="uda", rounds=None, local_steps=None, effort=0.03, baselines=True, parts=[Stop()]
+    )
+    settings = {"data": toy_images(), "parts": [Stop()], "quiet": True}
+    again = semifed.run(first.folder / "config.toml", out=tmp_path / "again", **settings)
+    alone = [run.folder / "baselines/labels-only" for run in (first, again)]
+    assert same_weights(*alone)
+    assert RunFolder(alone[1]).settings().rounds > first.config.rounds
+    assert "stop" in RunFolder(again.folder / "baselines/solo").settings().part_sections
+    shorter = semifed.run(
+        first.folder / "config.toml", rounds=2, out=tmp_path / "short", **settings
+    )
+    assert RunFolder(shorter.folder / "baselines/labels-only").settings().rounds == 2
+
+
+def test_named_sites_with_few_label_holders(train):
+    data = semifed.Data(toy_images(), sites=["north", "south"] * 120)
+    with pytest.raises(SemifedError, match=r"hold only \d+ labels"):
+        train(data=data, clients=None, labels=150, labels_at="clients:1")
+    central = train(data=data, clients=None, method="central", labels_at="server")
+    assert central.history[0]["clients"] == ["client-0"]
+
+
+@pytest.mark.parametrize(
+    ("first", "keywords", "message"),
+    [
+        (toy_images(), {}, "Pass images as data="),
+        (None, {"model": torch.nn.Linear}, "an instance of torch.nn.Module"),
+        (None, {"parts": [Stop]}, "instances of semifed.Part"),
+        (None, {"mine": {"w": 1}}, "a part of your own"),
+    ],
+)
+def test_mistakes_in_python_are_explained(first, keywords, message):
+    with pytest.raises(SemifedError, match=message):
+        semifed.run(first, **keywords)

@@ -153,3 +153,16 @@ def test_onnx_runtime_agrees_with_predict(train, backbone, tmp_path, kind):
         images = toy_images(count, side=50, seed=3)[0][:, :height, :width].copy()
         (probabilities,) = session.run(None, {"images": images})
         assert probabilities == pytest.approx(result.predict(images).probabilities, abs=tolerance)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_one_array_is_one_image(train, channels):
+    result, image = train(data=toy_images(channels=channels)), toy_images(1)[0][0]
+    for one in (image, image[..., 0], torch.from_numpy(image).permute(2, 0, 1)[:channels] / 255):
+        assert len(result.predict(one)) == 1
+    assert len(result.predict((image, image))) == 2
+    assert (
+        len(result.predict(np.stack([image[..., 0]] * 5)))
+        == len(result.predict(toy_images(5)))
+        == 5
+    )

@@ -105,16 +105,9 @@ def label(
     reading = options.reading(locals())
     sheet = semifed.load(run, device=device or "auto", quiet=quiet).label(data, out, **reading)
     say(f"Wrote {out}, with a proposal for each of {len(sheet.proposals):,} unlabelled images.")
-    if sheet.reads_back_with is not None:
-        flags = [
-            word
-            for key, value in sheet.reads_back_with.items()
-            for word in (f"--{key.replace('_', '-')}", value)
-        ]
-        say(
-            "Fill in its `label` column from the top; proposals are never read as labels. Then run:"
-        )
-        say(f"  {shlex.join(['semifed', 'run', '--data', str(out), *flags])}")
+    if sheet.flags is not None:
+        say("Fill in its `label` column from the top; proposals are never read as labels. Then:")
+        say(f"  {shlex.join(['semifed', 'run', '--data', str(out), *sheet.flags])}")
 
 
 def export(

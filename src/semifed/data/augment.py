@@ -35,6 +35,11 @@ class Augmentation(Settings):
     feature_dropout: Decay = 0.0
     """With a frozen backbone, the share of features that the strong view drops."""
 
+    @property
+    def switched_off(self) -> list[str]:
+        """The changes that were said to alter an image's class."""
+        return [name for name in ("mirror", "colour") if not getattr(self, name)]
+
     def weak(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Crop, mirror and turn uint8 images of shape (batch, height, width, channels)."""
         if self.shift or self.mirror:

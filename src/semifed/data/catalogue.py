@@ -17,6 +17,7 @@ from semifed.core.settings import Settings
 from semifed.data.site import UNLABELLED, Indices
 
 MAX_IMAGES = 2_000_000
+UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 
 Pixels = NDArray[np.uint8]
 Keys = NDArray[np.uint64]
@@ -59,6 +60,10 @@ class ReadOptions(Settings):
     """Which level of nested folders holds the classes, where either could."""
     partition: str = "iid"
     """Who holds which images: `iid`, `dirichlet:ALPHA`, `classes:N`, `column:NAME` or `folders`."""
+
+    @property
+    def blanks(self) -> tuple[str, ...]:
+        return (*UNLABELLED_NAMES, *self.unlabelled)
 
     @property
     def site_column(self) -> str | None:
@@ -152,5 +157,9 @@ def index_names(texts: Iterable[str], blanks: Iterable[str] = ()) -> tuple[Indic
     order = sorted(spellings, key=natural_order)
     number = {folded: index for index, folded in enumerate(order)}
     lookup = {text: number.get(fold(text), UNLABELLED) for text in counts}
-    names = [min(spellings[f].items(), key=lambda pair: (-pair[1], pair[0]))[0] for f in order]
+    names = [_commonest(spellings[folded]) for folded in order]
     return np.array([lookup[text] for text in texts], np.int64), names
+
+
+def _commonest(spellings: Counter[str]) -> str:
+    return min(spellings, key=lambda text: (-spellings[text], text.isupper(), text))

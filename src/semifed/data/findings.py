@@ -2,9 +2,24 @@
 
 import numpy as np
 
-from semifed.core.errors import SemifedError, some
-from semifed.data.catalogue import Catalogue, Keys, Problem, Split
-from semifed.data.site import UNLABELLED
+from semifed.core.errors import SemifedError, counted, some
+from semifed.data.catalogue import Catalogue, Keys, Problem, Split, fold, index_names
+from semifed.data.site import UNLABELLED, Indices
+
+# Words that usually mean "no label". They may be classes too, so they are pointed out and kept.
+DOUBTFUL_LABELS = {
+    "-1",
+    "?",
+    "-",
+    "n/a",
+    "na",
+    "nan",
+    "null",
+    "none",
+    "unknown",
+    "not sure",
+    "skip",
+}
 
 
 def refuse_untrainable(catalogue: Catalogue) -> None:
@@ -40,6 +55,12 @@ def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
                 "split, which "
                 f"flatters the score: {some([names[row] for row in leaked])}."
             )
+        if shared := _shared_groups(catalogue, train, held):
+            found.append(
+                f"{counted(len(shared), 'group')} of the {split.name.lower()} split also "
+                "have training "
+                f"images, which flatters the score: {some(shared)}."
+            )
         if idle := int((labels[held] == UNLABELLED).sum()):
             found.append(f"{idle:,} {split.name.lower()} images have no label, and are not used.")
 
@@ -57,4 +78,17 @@ def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
     taught = set(labels[train].tolist())
     if untaught := [name for index, name in enumerate(catalogue.classes) if index not in taught]:
         found.append(f"These classes have no labelled training image: {some(untaught)}.")
-    return found
+    return found + [
+        f"'{name}' is read as a class. If it means no label, add --unlabelled '{name}'."
+        for name in catalogue.classes
+        if fold(name) in DOUBTFUL_LABELS
+    ]
+
+
+def _shared_groups(catalogue: Catalogue, train: Indices, held: Indices) -> list[str]:
+    if catalogue.groups is None:
+        return []
+    groups, names = index_names(catalogue.groups)
+    return [
+        names[group] for group in np.intersect1d(groups[train], groups[held]) if group != UNLABELLED
+    ]

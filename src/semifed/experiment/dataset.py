@@ -70,6 +70,11 @@ def load_dataset(
             "are held out."
         )
     if not len(catalogue.rows(Split[config.score_on.upper()], labelled=True)):
+        if seen[catalogue.rows(Split.TRAIN, labelled=True)].all():
+            raise SemifedError(
+                "The model that --init names trained on every labelled image, so none can test it. "
+                "Add new labelled images, or the earlier run's test images."
+            )
         raise SemifedError(
             f"No labelled image could be held out for {config.score_on}. Label more images "
             "(or more "

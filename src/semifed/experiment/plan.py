@@ -14,7 +14,7 @@ from semifed.data.catalogue import Catalogue, Split
 from semifed.data.findings import refuse_untrainable
 from semifed.data.images import Shape
 from semifed.data.partition import Partition
-from semifed.data.simulate import Layout, make_sites
+from semifed.data.simulate import Layout, make_sites, named_sites
 from semifed.data.site import UNLABELLED, Site
 from semifed.data.views import StoredData
 from semifed.experiment.dataset import Dataset, load_dataset
@@ -72,6 +72,8 @@ def make_plan(
         catalogue, Shape(spec.side, spec.channels, spec.crop), config, seen, reporter
     )
     sites = _make_sites(request, dataset)
+    if request.partition.names_sites and catalogue.sites is not None:
+        config = _with_named_sites(config, len(named_sites(catalogue)[1]))
     pools = {
         s.name: (int((s.labels != UNLABELLED).sum()), int((s.labels == UNLABELLED).sum()))
         for s in sites
@@ -87,12 +89,16 @@ def make_plan(
         scored * (len(clients) if solo else 1),
         catalogue.mirror,
     )
-    chosen = model_settings(spec) | _hardware(config, devices, len(clients))
-    chosen |= {"calibrate": dataset.calibrate}
-    if request.partition.names_sites:
-        chosen["clients"] = len(sites) - (config.labels_at == "server")
-    config = with_defaults(config.updated(chosen), situation)
+    settled = model_settings(spec) | {"calibrate": dataset.calibrate}
+    config = config.updated(settled | _hardware(config, devices))
+    asked = config.dotted().keys() - set(config.defaulted)
+    config = with_defaults(config, situation)
+    config = config.updated(_processes(config, devices, len(clients)))
     config, recipe = resolve(config, request.method, len(sites))
+    everything = Config(**config.spelt_out()).dotted()
+    config = config.updated(
+        {"defaulted": [key for key in everything if key not in {*asked, "defaulted"}]}
+    )
 
     stored = _store(config, model, dataset, devices[0], reporter)
     federations = [[name] for name in clients] if solo else [clients]
@@ -127,17 +133,22 @@ def _make_sites(request: Request, dataset: Dataset) -> list[Site]:
     if request.method.arrangement == "central":
         layout = replace(layout, partition=Partition.parse("iid"), clients=1, labels_at="clients")
     sites = make_sites(dataset.catalogue, layout)
-    named = len(sites) - (config.labels_at == "server")
-    if (
-        layout.partition.names_sites
-        and config.given().get("clients", named) != named
-        and not config.preset
-    ):
+    kept = sum((site.labels != UNLABELLED).sum() for site in sites)
+    if kept < dataset.labels and config.labels != "all":
         raise SemifedError(
-            f"The data names {named} sites, so --clients {config.clients} cannot apply. "
-            "Leave it out."
+            f"The sites that --labels-at {config.labels_at} picks hold only {kept:,} labels. "
+            "Ask for fewer --labels, or for more sites."
         )
     return sites
+
+
+def _with_named_sites(config: Config, sites: int) -> Config:
+    if config.given().get("clients", sites) != sites and not config.preset:
+        raise SemifedError(
+            f"The data names {sites} sites, so --clients {config.clients} cannot apply. "
+            "Leave it out."
+        )
+    return config.updated({"clients": sites})
 
 
 def _clients_that_train(
@@ -162,21 +173,19 @@ def _clients_that_train(
     return clients
 
 
-def _hardware(config: Config, devices: list[torch.device], clients: int) -> dict[str, Any]:
-    on_cpu = devices[0].type == "cpu"
-    at_once = min(clients, config.clients_per_round or clients)
-    threads = config.threads or min(
-        LARGEST_THREAD_COUNT, max(1, cores() // at_once if on_cpu else 1)
-    )
+def _hardware(config: Config, devices: list[torch.device]) -> dict[str, Any]:
+    precision = native_precision(devices[0]) if config.precision == "auto" else config.precision
     return {
-        "device": str(devices[0])
-        if len(devices) == 1 and ":" in config.device
-        else devices[0].type,
-        "precision": native_precision(devices[0])
-        if config.precision == "auto"
-        else config.precision,
-        "threads": threads,
-        "workers": min(
-            at_once, config.workers or (max(1, cores() // threads) if on_cpu else len(devices))
-        ),
+        "device": config.device if ":" in config.device else devices[0].type,
+        "precision": precision,
     }
+
+
+def _processes(config: Config, devices: list[torch.device], clients: int) -> dict[str, int]:
+    at_once = min(clients, config.clients_per_round or clients)
+    if devices[0].type == "cpu":
+        threads = config.threads or min(LARGEST_THREAD_COUNT, max(1, cores() // at_once))
+        workers = config.workers or max(1, cores() // threads)
+    else:
+        threads, workers = config.threads or 1, config.workers or len(devices)
+    return {"threads": threads, "workers": min(at_once, workers)}

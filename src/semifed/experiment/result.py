@@ -36,7 +36,7 @@ class Result:
 
     @cached_property
     def config(self) -> Config:
-        return Config.from_file(self._folder.config)
+        return self._folder.settings()
 
     @cached_property
     def model(self) -> Model:

@@ -41,8 +41,8 @@ class LabelSheet:
     proposals: list[Proposal]
     """For each unlabelled image: the ranked ones in order, then the rest from the least certain."""
     path: Path | None
-    reads_back_with: dict[str, str] | None
-    """The settings under which `run` finds the same sites and groups in the sheet.
+    flags: list[str] | None
+    """The flags with which `semifed run` treats the sheet as this run treated its data.
     None if the images are not files, since a sheet cannot name those."""
 
 
@@ -55,7 +55,8 @@ def write_label_sheet(
             raise SemifedError(
                 f"'{out}' exists, and may hold labels that someone typed. Choose another --out."
             )
-    catalogue, options = read_like_run(data, loaded.saved.config, given)
+    run = loaded.saved.config
+    catalogue, options = read_like_run(data, run, given)
     decoded = loaded.decode(catalogue)
     splits = _with_runs_hold_outs(loaded, catalogue, decoded.digests)
     rows = np.flatnonzero((catalogue.labels == UNLABELLED) & (splits != Split.SKIPPED))
@@ -71,12 +72,10 @@ def write_label_sheet(
         write_sheet(
             out, _rows(catalogue, options, site_column, splits, proposals, out), for_people=True
         )
-    settings = {
-        "partition": catalogue.sites and f"column:{site_column}",
-        "group_column": options.group_column,
-    }
-    reading = {key: str(value) for key, value in settings.items() if value}
-    return LabelSheet(proposals, out, reading if isinstance(catalogue.source, FileSource) else None)
+    flags = ["--partition", f"column:{site_column}"] * bool(catalogue.sites)
+    flags += ["--group-column", options.group_column] if options.group_column else []
+    flags += [f"--no-{name}" for name in run.augment.switched_off] if run else []
+    return LabelSheet(proposals, out, flags if isinstance(catalogue.source, FileSource) else None)
 
 
 def _with_runs_hold_outs(loaded: Loaded, catalogue: Catalogue, digests: Keys) -> np.ndarray:

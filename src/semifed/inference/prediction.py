@@ -69,7 +69,7 @@ def predict_batches(loaded: Loaded, images: Any) -> Iterator[Predictions]:
         return Predictions([name for name, _ in read], probabilities, classes, failed)
 
     skipped: list[Problem] = []
-    count, entries = list_images(images, skipped)
+    count, entries = list_images(images, loaded.spec.channels, skipped)
     if skipped:
         yield Predictions([], np.empty((0, len(classes)), np.float32), classes, list(skipped))
     size, done = inference_batch_size(int(np.prod(loaded.shape.of_array)), loaded.device), 0

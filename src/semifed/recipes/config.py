@@ -106,6 +106,8 @@ class Config(ReadOptions):
         BeforeValidator(lambda value: BASELINES * value if isinstance(value, bool) else value),
     ] = ()
     """Also train these, and report the gains. `true` means both."""
+    defaulted: tuple[str, ...] = ()
+    """Written by a run with baselines: the keys that it chose itself, which they choose afresh."""
 
     init: PathText | None = None
     """An earlier run, or its model file, to start from. Classes are matched by name."""
@@ -184,11 +186,36 @@ class Config(ReadOptions):
         sections: dict[str, Any] = values.pop("part_sections", {})
         return values | sections
 
+    def dotted(self) -> dict[str, Any]:
+        """`given`, with a key such as `moon.mu` for each entry of a section."""
+        return _dotted(self.given())
+
+    def spelt_out(self) -> dict[str, Any]:
+        """Every setting that repeats the run."""
+        values = self.given(everything=True)
+        return {
+            k: v for k, v in values.items() if k != "out" and (k != "defaulted" or self.baselines)
+        }
+
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        return type(self)(**layered(self.given(), changes))
+        given, changed = self.given(), _dotted(layered(changes))
+        if self.defaulted:
+            given["defaulted"] = [key for key in self.defaulted if key not in changed]
+        return type(self)(**layered(given, changes))
 
     def to_toml(self) -> str:
-        return tomli_w.dumps({k: v for k, v in self.given(everything=True).items() if k != "out"})
+        return tomli_w.dumps(self.spelt_out())
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()}
+            if isinstance(value, Mapping)
+            else {key: value}
+        )
+    return flat
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:

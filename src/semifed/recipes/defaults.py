@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from semifed.core.errors import SemifedError
 from semifed.core.part import Part
 from semifed.federation.recipe import Recipe
 from semifed.models.spec import ModelSpec
@@ -152,6 +153,10 @@ def _parts(config: Config, situation: Situation) -> dict[str, Any]:
             places = [(index + 1) / (len(thresholds) + 1) for index in range(len(thresholds))]
         sections["vote"] = vote_schedule(places, [VOTE_THRESHOLD], config.rounds or 1)
         sections["vote"]["thresholds"] = [VOTE_THRESHOLD]
+        if "rounds" not in given and len(thresholds) > len(sections["vote"]["rounds"]):
+            raise SemifedError(
+                f"{config.rounds} rounds are too few for {len(thresholds)} vote.thresholds."
+            )
     if situation.has("vat"):
         epsilon = round(VAT_STEP_FOR_EACH_VALUE * spec.side * spec.channels**0.5, 3)
         sections["vat"] = {"epsilon": VAT_STEP_FOR_FEATURES if spec.frozen else epsilon}

@@ -1,5 +1,6 @@
 """What the user asked for, with its preset applied, and checked before any data is read."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -66,7 +67,13 @@ def _refuse_unused_sections(config: Config, method: str, in_use: set[str]) -> No
                 f"'{key}' would have no effect, because the method '{method}' has no {section} "
                 "part. Remove the setting, or change --method."
             )
-        raise unknown("setting", key, Config.setting_types())
+        sections = {known.partition(".")[0] for known in Config.setting_types() if "." in known}
+        if difflib.get_close_matches(section, sections):
+            raise unknown("setting", key, Config.setting_types())
+        raise SemifedError(
+            f"Unknown setting '{key}'. If '{section}' is a part of your own, add it to the method "
+            "as module:Class, or pass it from Python in parts=[...]."
+        )
 
 
 def _fit_votes(preset: dict[str, Any], given: dict[str, Any]) -> None:

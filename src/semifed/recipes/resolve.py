@@ -34,10 +34,11 @@ def _check_frozen(config: Config, recipe: Recipe) -> None:
     """A method that would do nothing on fixed features is refused, not run in name only."""
     for part in recipe.parts:
         if isinstance(part, Moon) and not config.projection:
+            remedy = "Start without --init" if config.init else "Leave projection out"
             raise SemifedError(
                 "On a frozen backbone with no projection, every model has the same features, "
                 "so MOON "
-                "would do nothing. Leave projection out, or add --fine-tune."
+                f"would do nothing. {remedy}, or add --fine-tune."
             )
         if "strong" in part.trains_on and not (
             config.feature_views or config.augment.feature_dropout

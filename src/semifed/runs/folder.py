@@ -135,16 +135,27 @@ class RunFolder:
         finally:
             lock.release()
 
-    def begin(self, requested: Config, resolved: Config, data_digest: str) -> None:
+    def begin(self, config: Config, data_digest: str, *, resuming: bool) -> None:
         """The manifest alone is enough to resume, so a run exists from the moment that it does."""
+        if not resuming:
+            self.refuse_if_used()
+        elif read_json(self.manifest)["data_digest"] != data_digest:
+            raise SemifedError(
+                f"The images or labels in '{config.data}' have changed since this run began, "
+                "so it cannot go on. Put them back as they were, or start a new run."
+            )
         manifest = {
             "format": FORMAT,
             "versions": {name: version(name) for name in ("semifed", "torch")},
             "data_digest": data_digest,
-            "requested": requested.given(),
-            "resolved": resolved.given(everything=True),
+            "settings": config.spelt_out(),
         }
         write_json(self.manifest, manifest)
+        write_atomically(self.config, config.to_toml().encode())
+
+    def settings(self) -> Config:
+        """From the manifest, since people edit config.toml to make the next run."""
+        return Config(**read_json(self.manifest)["settings"])
 
     def history(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]

@@ -7,7 +7,7 @@ from typing import Self
 
 from semifed.core.errors import SemifedError
 from semifed.recipes.config import Config
-from semifed.runs.folder import RunFolder, read_json
+from semifed.runs.folder import RunFolder
 from semifed.runs.membership import Membership
 
 
@@ -40,7 +40,7 @@ class SavedModel:
 
     @property
     def config(self) -> Config | None:
-        return Config(**read_json(self.run.manifest)["resolved"]) if self.run else None
+        return self.run.settings() if self.run else None
 
     @property
     def membership(self) -> Membership | None:

@@ -80,7 +80,7 @@ def _catalogue(
     splits = {
         split: (arrays["images"], arrays.get("labels")) for split, arrays in sorted(found.items())
     }
-    return catalogue_of_arrays(str(path), splits, classes, blanks=options.unlabelled)
+    return catalogue_of_arrays(str(path), splits, classes, blanks=options.blanks)
 
 
 def read_npz(path: Path, files: Sequence[Path], options: ReadOptions) -> Catalogue:

@@ -85,11 +85,22 @@ def label_text(label: Any, classes: Sequence[str] | None = None) -> str:
     return classes[int(label)]
 
 
+def label_texts(labels: Any, images: int, classes: Sequence[str] | None) -> list[str]:
+    column = np.full(images, None) if labels is None else np.asarray(labels, dtype=object)
+    if column.shape not in ((images,), (images, 1)):
+        raise SemifedError(
+            f"There are {images:,} images, but labels of shape {column.shape}. "
+            "Give one label for each image, with -1 or None for no label."
+        )
+    values = (label.item() if hasattr(label, "item") else label for label in column.ravel())
+    return [label_text(label, classes) for label in values]
+
+
 def number_labels(
-    labels: Sequence[Any], classes: Sequence[str] | None, blanks: Sequence[str] = ()
+    texts: Sequence[str], classes: Sequence[str] | None, blanks: Sequence[str] = ()
 ) -> tuple[Indices, list[str]]:
     """Where `classes` is given, its order is kept."""
-    numbers, names = index_names([label_text(label, classes) for label in labels], blanks)
+    numbers, names = index_names(texts, blanks)
     if classes is None:
         return numbers, names
     place = {fold(name): index for index, name in reversed(list(enumerate(classes)))}
@@ -108,15 +119,9 @@ def catalogue_of_arrays(
 ) -> Catalogue:
     """`splits` gives images and labels. The labels may be None, for a split without any."""
     names: list[str] = []
-    labels: list[Any] = []
+    labels: list[str] = []
     for split, (images, given) in splits.items():
-        column = np.full(len(images), None) if given is None else np.asarray(given, dtype=object)
-        if column.shape not in ((len(images),), (len(images), 1)):
-            raise SemifedError(
-                f"The {split.name.lower()} split has {len(images):,} images, but labels of shape "
-                f"{column.shape}. Give one label for each image, with -1 or None for no label."
-            )
-        labels += [label.item() if hasattr(label, "item") else label for label in column.ravel()]
+        labels += label_texts(given, len(images), classes)
         names += [f"{split.name.lower()}/{index}" for index in range(len(images))]
     arrays = [images for images, _ in splits.values()]
     return Catalogue(

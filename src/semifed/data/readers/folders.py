@@ -7,10 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from semifed.core.errors import SemifedError, some
-from semifed.data.catalogue import SPLIT_NAMES, Catalogue, ReadOptions, Split, fold, index_names
+from semifed.data.catalogue import (
+    SPLIT_NAMES,
+    UNLABELLED_NAMES,
+    Catalogue,
+    ReadOptions,
+    Split,
+    fold,
+    index_names,
+)
 from semifed.data.readers.files import FileSource
-
-UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 
 Folders = tuple[str, ...]
 """The folders above one image, outermost first."""
@@ -22,7 +28,7 @@ def folders_of(names: Sequence[str]) -> list[Folders]:
     while True:
         distinct = set(paths)
         tops = {path[:1] for path in distinct}
-        if len(tops) > 1 or max(map(len, distinct)) < 2 or fold(paths[0][0]) in UNLABELLED_FOLDERS:
+        if len(tops) > 1 or max(map(len, distinct)) < 2 or fold(paths[0][0]) in UNLABELLED_NAMES:
             return paths
         paths = [path[1:] for path in paths]
 
@@ -30,12 +36,17 @@ def folders_of(names: Sequence[str]) -> list[Folders]:
 def read_folders(root: Path, names: list[str], options: ReadOptions) -> Catalogue:
     paths = folders_of(names)
     by_site = options.partition == "folders" or options.class_level == 2
-    blanks = (*UNLABELLED_FOLDERS, *options.unlabelled)
+    blanks = options.blanks
     places = _places_by_site(set(paths), blanks) if by_site else _places(set(paths), blanks, "")
     below = {path: rest for path, (_, _, rest) in places.items()}
     if options.class_level is None and not by_site:
         _refuse_what_may_be_sites(set(below.values()), blanks)
     labels, classes = index_names(("".join(below[path][:1]) for path in paths), blanks)
+    if by_site and not classes and len({site for site, _, _ in places.values()}) > 1:
+        raise SemifedError(
+            "The sites' folders hold no class folders. If the outer folders are the classes, "
+            "leave out --partition folders."
+        )
     splits = np.array([places[path][1] for path in paths], np.int8)
     sites = [places[path][0] for path in paths] if by_site else None
     warnings = [
@@ -81,8 +92,8 @@ def _places_by_site(paths: set[Folders], blanks: Sequence[str]) -> Places:
     places: Places = {}
     members: dict[str, set[Folders]] = defaultdict(set)
     for path in paths:
-        top = fold(path[0]) if path else UNLABELLED_FOLDERS[0]
-        if top in UNLABELLED_FOLDERS:
+        top = fold(path[0]) if path else UNLABELLED_NAMES[0]
+        if top in UNLABELLED_NAMES:
             places[path] = "", Split.TRAIN, ()
         elif top in SPLIT_NAMES:
             # A split above the sites, or one that they share.

@@ -130,7 +130,7 @@ def read_parquet(path: Path, files: Sequence[Path], options: ReadOptions) -> Cat
     return Catalogue(
         ParquetSource(str(path), shards),
         names,
-        *number_labels(texts, classes or None, options.unlabelled),
+        *number_labels(texts, classes or None, options.blanks),
         splits=np.array(splits, np.int8),
         sites=extras.get(options.site_column or ""),
         groups=extras.get(options.group_column or ""),

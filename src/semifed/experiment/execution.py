@@ -1,0 +1,86 @@
+"""Carrying out a request in its folder: plan it, train it, and add its baselines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from semifed.core.errors import DivergedError, counted
+from semifed.core.hardware import torch_settings
+from semifed.core.part import Part
+from semifed.core.progress import Reporter
+from semifed.data.catalogue import Catalogue
+from semifed.data.site import UNLABELLED
+from semifed.experiment.baselines import baseline_request
+from semifed.experiment.plan import Plan, make_plan
+from semifed.experiment.result import Result
+from semifed.experiment.training import Training, simulated_clients
+from semifed.recipes.request import Request
+from semifed.runs.folder import RunFolder, write_json
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run shares with its baselines."""
+
+    catalogue: Catalogue
+    network: nn.Module | None
+    parts: Sequence[Part]
+    reporter: Reporter
+
+
+def carry_out(
+    folder: RunFolder, request: Request, inputs: Inputs, *, resuming: bool, baseline: str = ""
+) -> Result:
+    # A baseline's notes would only repeat the run's.
+    notes = Reporter(quiet=True) if baseline else inputs.reporter
+    with torch_settings(torch.get_num_threads()):
+        plan = make_plan(request, inputs.catalogue, inputs.network, notes)
+    with folder.locked():
+        folder.begin(plan.config, plan.dataset.digest, resuming=resuming)
+        plan.dataset.membership.write(folder.membership)
+        notes.say(_headline(plan, folder))
+        summary = _train(plan, folder, baseline.capitalize() or "Round", inputs.reporter)
+        for name in plan.config.baselines:
+            accuracy = _baseline(name, folder.baseline(name), plan, inputs).accuracy
+            gain = summary["accuracy"] - accuracy
+            summary.setdefault("baselines", {})[name] = {"accuracy": accuracy, "gain": gain}
+        write_json(folder.summary, summary | {"notes": notes.notes})
+    return Result(folder, inputs.network)
+
+
+def _train(plan: Plan, folder: RunFolder, title: str, reporter: Reporter) -> dict[str, Any]:
+    config = plan.config
+    with (
+        torch_settings(config.threads or 1, config.deterministic),
+        simulated_clients(plan, folder) as clients,
+    ):
+        try:
+            return Training(plan, folder, clients).run(title, reporter)
+        except DivergedError as error:
+            raise DivergedError(
+                f"{error} The last good checkpoint is intact in '{folder.path}'. Start a new run "
+                "with a lower client.lr, or with client.max_gradient_norm set."
+            ) from None
+
+
+def _baseline(name: str, folder: RunFolder, plan: Plan, inputs: Inputs) -> Result:
+    if folder.summary.exists():
+        return Result(folder)
+    request = baseline_request(name, plan.config, inputs.parts)
+    return carry_out(folder, request, inputs, resuming=folder.manifest.exists(), baseline=name)
+
+
+def _headline(plan: Plan, folder: RunFolder) -> str:
+    config = plan.config
+    images = sum(len(site.rows) for site in plan.sites)
+    labels = sum((site.labels != UNLABELLED).sum() for site in plan.sites)
+    return (
+        f"{config.method} with {config.model}: {counted(len(plan.sites), 'client')}, "
+        f"{images:,} images, "
+        f"{labels:,} labels, {len(plan.spec.classes):,} classes.\n"
+        f"{counted(plan.recipe.rounds, 'round')} on {config.device} in {config.precision}, "
+        f"{counted(config.workers or 1, 'worker')}. Writing to {folder.path}"
+    )
