@@ -16,7 +16,7 @@ LEADING_CLIENT = {
     "schedule": "cosine",
 }
 # Clients that only probe the gradient, for a server whose steps have a set length.
-PROBING_CLIENT = {"lr": 0.015}
+PROBING_CLIENT = {"lr": 0.04}
 ADAMW_CLIENT = {"lr": 1e-3, "schedule": "cosine"}
 SERVERS: dict[str, Section] = {
     "sgd": {},
