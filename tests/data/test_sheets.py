@@ -255,5 +255,5 @@ def test_a_test_folder_counts_where_the_split_is_blank_and_shared_groups_are_nam
     sheet(tmp_path, "image,label,split,patient\na,x,train,p1\nb,y,train,p2\nc,x,,p2\n")
     found = inspect(tmp_path, group_column="patient", unlabelled=["z"])
     assert found["splits"]["test"]["images"] == 2
-    assert any("also have training images" in w and w.endswith("p2.") for w in found["warnings"])
+    assert any("share 1 group" in w and w.endswith("p2.") for w in found["warnings"])
     assert "No label in labels.csv is z, which --unlabelled names." in found["warnings"]

@@ -71,7 +71,7 @@ def predict(
     predictions = itertools.chain.from_iterable(model.predict_batches(paths))
     first = next(predictions, None)
     if first is None:
-        raise SemifedError("None of the images can be read. `semifed inspect` says why.")
+        raise SemifedError("None of the images can be read.")
 
     def rows() -> Iterator[tuple[str | float, ...]]:
         yield tables.PREDICTION_COLUMNS

@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.filesize import decimal
 
+from semifed.core.errors import counted
 from semifed.core.progress import printable
 
 _BASELINES = {"labels-only": "Labels alone", "solo": "Each site alone"}
@@ -28,7 +29,7 @@ def describe_run(summary: Mapping[str, Any], folder: Path) -> str:
         lines.append(f"{_BASELINES[name]}: {baseline['accuracy']:.2%}, which is {gain}")
     took = timedelta(seconds=round(summary["seconds"]))
     lines.append(
-        f"{summary['rounds']:,} rounds in {took}, {decimal(summary['bytes_sent'])} sent. "
+        f"{counted(summary['rounds'], 'round')} in {took}, {decimal(summary['bytes_sent'])} sent. "
         f"Saved in {folder}"
     )
     return "\n".join(lines)

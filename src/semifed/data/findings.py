@@ -6,6 +6,7 @@ from semifed.core.errors import SemifedError, counted, some
 from semifed.data.catalogue import Catalogue, Keys, Problem, Split, fold, index_names
 from semifed.data.site import UNLABELLED, Indices
 
+SKIPPED_SHOWN = 20
 # Words that usually mean "no label". They may be classes too, so they are pointed out and kept.
 DOUBTFUL_LABELS = {
     "-1",
@@ -39,8 +40,10 @@ def refuse_untrainable(catalogue: Catalogue) -> None:
 
 
 def describe_skipped(skipped: list[Problem]) -> list[str]:
-    problems = [f"{path} ({reason})" for path, reason in skipped]
-    return [f"Left out {len(problems):,}: {some(problems, 10)}."] if problems else []
+    notes = [f"Left out: {path} ({reason})" for path, reason in skipped[:SKIPPED_SHOWN]]
+    if more := len(skipped) - len(notes):
+        notes.append(f"Left out {more:,} more, which `semifed inspect` lists.")
+    return notes
 
 
 def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
@@ -57,9 +60,8 @@ def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
             )
         if shared := _shared_groups(catalogue, train, held):
             found.append(
-                f"{counted(len(shared), 'group')} of the {split.name.lower()} split also "
-                "have training "
-                f"images, which flatters the score: {some(shared)}."
+                f"Training and {split.name.lower()} images share {counted(len(shared), 'group')}, "
+                f"which flatters the score: {some(shared)}."
             )
         if idle := int((labels[held] == UNLABELLED).sum()):
             found.append(f"{idle:,} {split.name.lower()} images have no label, and are not used.")

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from semifed.core.hardware import cores, exact_float32, torch_settings
+from semifed.core.hardware import cores, exact_float32
 from semifed.core.parallel import ordered_map
 
 T = TypeVar("T")
@@ -23,7 +23,11 @@ def map_batches(
             return function(batch)
 
     threads = cores() if device.type == "cpu" else 1
-    with torch_settings(1), exact_float32():
-        yield from ordered_map(
-            without_gradients, batches, threads, partial(torch.set_num_threads, 1)
-        )
+    callers = torch.get_num_threads()
+    try:
+        with exact_float32():
+            yield from ordered_map(
+                without_gradients, batches, threads, partial(torch.set_num_threads, 1)
+            )
+    finally:
+        torch.set_num_threads(callers)  # A thread's setting is also the default for later ones.

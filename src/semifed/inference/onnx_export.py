@@ -90,6 +90,7 @@ def export_onnx(loaded: Loaded, out: Path) -> Path:
 def _trace(loaded: Loaded) -> Any:
     side = loaded.spec.side
     # The exporter warns at length about its own internals.
+    callers_level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -109,7 +110,7 @@ def _trace(loaded: Loaded) -> Any:
             f"PyTorch cannot export the network '{loaded.spec.name}': {reason}"
         ) from None
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(callers_level)
     assert program is not None
     network = program.model_proto
     for node in network.graph.node:

@@ -1,4 +1,4 @@
-"""How each kind of model is best trained. The figures were chosen on validation data."""
+"""How each kind of model is trained. COMPACT and FROZEN were tuned, on validation data."""
 
 from dataclasses import dataclass, field
 from typing import Any
