@@ -54,9 +54,8 @@ def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
         held = catalogue.rows(split)
         if len(leaked := held[np.isin(digests[held], digests[train])]):
             found.append(
-                f"{len(leaked):,} {split.name.lower()} images are also in the training "
-                "split, which "
-                f"flatters the score: {some([names[row] for row in leaked])}."
+                f"{len(leaked):,} {split.name.lower()} images are also in the training split, "
+                f"which flatters the score: {some([names[row] for row in leaked])}."
             )
         if shared := _shared_groups(catalogue, train, held):
             found.append(

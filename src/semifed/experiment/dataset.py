@@ -76,9 +76,8 @@ def load_dataset(
                 "Add new labelled images, or the earlier run's test images."
             )
         raise SemifedError(
-            f"No labelled image could be held out for {config.score_on}. Label more images "
-            "(or more "
-            f"groups of them), or raise the share, as in --set {config.score_on}=30%."
+            f"No labelled image could be held out for {config.score_on}. Label more images (or "
+            f"more groups of them), or raise the share, as in --set {config.score_on}=30%."
         )
     membership = Membership.of(catalogue, decoded.digests, earlier)
     return Dataset(catalogue, decoded, membership, *_label_budget(catalogue, config))

@@ -66,9 +66,9 @@ def _reason(spec: ModelSpec, native: Shape) -> str:
             "for a pretrained backbone."
         )
     return (
-        f"Model: {spec.name}, {'frozen' if spec.frozen else 'fine-tuned'}, at {spec.side} "
-        "pixels, because on photos "
-        "with few labels a pretrained backbone does far better than training from scratch."
+        f"Model: {spec.name}, {'frozen' if spec.frozen else 'fine-tuned'}, at {spec.side} pixels, "
+        "because on photos with few labels a pretrained backbone does far better than training "
+        "from scratch."
     )
 
 

@@ -106,9 +106,9 @@ def _downloaded(create: Callable[..., nn.Module], name: str, card: Card) -> nn.M
         raise
     except Exception as error:  # The hub's client has many errors of its own.
         raise SemifedError(
-            f"Could not get the pretrained weights of {name} ({_brief(error)}). Download "
-            "them elsewhere "
-            "and pass the file with --weights, or train from scratch with --model compact."
+            f"Could not get the pretrained weights of {name} ({_brief(error)}). Download them "
+            "elsewhere and pass the file with --weights, or train from scratch with --model "
+            "compact."
         ) from None
 
 

@@ -36,17 +36,16 @@ def _check_frozen(config: Config, recipe: Recipe) -> None:
         if isinstance(part, Moon) and not config.projection:
             remedy = "Start without --init" if config.init else "Leave projection out"
             raise SemifedError(
-                "On a frozen backbone with no projection, every model has the same features, "
-                "so MOON "
-                f"would do nothing. {remedy}, or add --fine-tune."
+                "On a frozen backbone with no projection, every model has the same features, so "
+                f"MOON would do nothing. {remedy}, or add --fine-tune."
             )
         if "strong" in part.trains_on and not (
             config.feature_views or config.augment.feature_dropout
         ):
             raise SemifedError(
-                "With feature_views and augment.feature_dropout at 0, a frozen backbone has "
-                "no strong "
-                f"view for {part.name} to learn from. Raise one of them, or add --fine-tune."
+                "With feature_views and augment.feature_dropout at 0, a frozen backbone has no "
+                f"strong view for {part.name} to learn from. Raise one of them, or add "
+                "--fine-tune."
             )
 
 

@@ -54,8 +54,8 @@ def _refuse_if_large(size: int, file: Path) -> None:
     if size > MAX_ARRAY_BYTES:
         raise SemifedError(
             f"'{file}' unpacks to {size / 1e9:.0f} GB, past the limit of "
-            f"{MAX_ARRAY_BYTES // 10**9} GB "
-            "for arrays. Save the images as files or as Parquet, which are read in pieces."
+            f"{MAX_ARRAY_BYTES // 10**9} GB for arrays. Save the images as files or as Parquet, "
+            "which are read in pieces."
         )
 
 
@@ -73,9 +73,8 @@ def _catalogue(
     for split, arrays in found.items():
         if np.ndim(arrays.get("images", ())) < 3:
             raise SemifedError(
-                f"'{path}' has no {split.name.lower()} images as an array of (images, "
-                "height, width) "
-                "or (images, height, width, channels)."
+                f"'{path}' has no {split.name.lower()} images as an array of (images, height, "
+                "width) or (images, height, width, channels)."
             )
     splits = {
         split: (arrays["images"], arrays.get("labels")) for split, arrays in sorted(found.items())
@@ -96,9 +95,8 @@ def read_npz(path: Path, files: Sequence[Path], options: ReadOptions) -> Catalog
                 }
                 if "images" not in roles.values():
                     raise SemifedError(
-                        f"'{file}' holds {some(list(arrays))}. Name the arrays images and "
-                        "labels, or "
-                        "x_train, y_train, x_test and y_test."
+                        f"'{file}' holds {some(list(arrays))}. Name the arrays images and labels, "
+                        "or x_train, y_train, x_test and y_test."
                     )
                 for key, role in roles.items():
                     where = f"{key} {file.name}" if path.is_dir() else key

@@ -51,18 +51,18 @@ def as_pixels(image: ArrayLike | Image.Image) -> Pixels:
         or pixels.dtype.kind not in "buif"
     ):
         raise SemifedError(
-            f"An image is an array of {pixels.dtype} with shape {np.asarray(image).shape}. "
-            "It must hold "
-            "numbers, as (height, width), (height, width, channels) or (channels, height, width)."
+            f"An image is an array of {pixels.dtype} with shape {np.asarray(image).shape}. It "
+            "must hold numbers, as (height, width), (height, width, channels) or (channels, "
+            "height, width)."
         )
     if pixels.dtype == np.uint8:
         return pixels
     full = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
     if not (pixels.min() >= 0 and pixels.max() <= full):
         raise SemifedError(
-            f"An image of {pixels.dtype} has values from {pixels.min():g} to "
-            f"{pixels.max():g}. Give "
-            "integers from 0 to 255 or floats from 0 to 1, not normalised: the model does that."
+            f"An image of {pixels.dtype} has values from {pixels.min():g} to {pixels.max():g}. "
+            "Give integers from 0 to 255 or floats from 0 to 1, not normalised: the model does "
+            "that."
         )
     scaled: Pixels = (pixels * (255 / full)).round().astype(np.uint8)
     return scaled

@@ -81,9 +81,8 @@ def _starts_with_splits(paths: set[Folders], blanks: Sequence[str]) -> bool:
     if others and inside_splits and not others & inside_splits:
         raise SemifedError(
             f"The folders {some(sorted(tops - others))} look like splits, but "
-            f"{some(sorted(others))} "
-            "beside them do not. If those are sites, add --partition folders. If not, move them "
-            "into a split, into 'unlabelled', or away."
+            f"{some(sorted(others))} beside them do not. If those are sites, add --partition "
+            "folders. If not, move them into a split, into 'unlabelled', or away."
         )
     return not others or bool(inside_splits)
 
@@ -119,7 +118,6 @@ def _refuse_what_may_be_sites(paths: set[Folders], blanks: Sequence[str]) -> Non
         outer = some(sorted({name for name, _ in pairs}))
         raise SemifedError(
             f"The folders {outer} hold folders of the same names ({some(sorted(inner))}), so "
-            "either "
-            "level could be the classes. If the outer ones are sites, add --partition folders. "
-            "If they are the classes, add --class-level 1."
+            "either level could be the classes. If the outer ones are sites, add --partition "
+            "folders. If they are the classes, add --class-level 1."
         )

@@ -72,9 +72,8 @@ def _guessed_column(heading: str, paths: list[Folders], classes: list[str], shee
     if len(folders) > 1 and not folders & set(map(fold, classes)):
         raise SemifedError(
             f"The classes could be the folders ({some(sorted(folders))}) or the column "
-            f"'{heading}' of "
-            f"'{sheet}'. For the column, add --label-column '{heading}'. For the folders, "
-            "move the sheet away."
+            f"'{heading}' of '{sheet}'. For the column, add --label-column '{heading}'. For the "
+            "folders, move the sheet away."
         )
     return f"The labels are read from the column '{heading}'. --label-column names another."
 

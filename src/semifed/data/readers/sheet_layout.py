@@ -144,9 +144,8 @@ class Sheet:
         if not any(matches):
             example = f", such as '{start[-1][1][0][:80]}'," if start else ""
             raise NoImagesNamedError(
-                f"No cell of '{self.path}'{example} names an image in the data folder. Put "
-                "the sheet "
-                "beside its images, or pass a folder that holds both."
+                f"No cell of '{self.path}'{example} names an image in the data folder. Put the "
+                "sheet beside its images, or pass a folder that holds both."
             )
         first_match = min(min(column) for column in matches if column)
         place = _header_place(start[: min(first_match, HEADER_WITHIN)], options)
