@@ -22,7 +22,7 @@ def inspect(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Show what a run would find in the data, and every problem with it."""
+    """Show what the data holds, and every problem with it."""
     found = semifed.inspect(data, quiet=quiet, **options.reading(locals()))
     if as_json:
         print(json.dumps(found, indent=2))

@@ -1,12 +1,11 @@
 """`semifed run` and `semifed resume`."""
 
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import semifed
 from semifed.cli import options
@@ -14,8 +13,6 @@ from semifed.cli.wording import describe_run
 
 if TYPE_CHECKING:
     from semifed.experiment.result import Result
-
-INTERRUPTED = 130
 
 
 def run(
@@ -129,13 +126,7 @@ def _show(train: Callable[[], "Result"], as_json: bool) -> None:
     from semifed.core.hardware import keep_freed_memory
 
     keep_freed_memory()
-    try:
-        result = train()
-    except KeyboardInterrupt:
-        print(
-            "Stopped. If training had begun, `semifed resume RUN` goes on with it.", file=sys.stderr
-        )
-        raise Exit(INTERRUPTED) from None
+    result = train()
     print(
         json.dumps(result.summary, indent=2)
         if as_json

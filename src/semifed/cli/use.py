@@ -101,7 +101,7 @@ def label(
     device: options.Device = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Propose labels for the unlabelled images, and rank those most worth labelling next."""
+    """Propose labels, and rank which images to label next."""
     reading = options.reading(locals())
     sheet = semifed.load(run, device=device or "auto", quiet=quiet).label(data, out, **reading)
     say(f"Wrote {out}, with a proposal for each of {len(sheet.proposals):,} unlabelled images.")
@@ -113,5 +113,5 @@ def label(
 def export(
     run: Model, out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx")
 ) -> None:
-    """Write the model as ONNX, with its preprocessing and class names inside."""
+    """Write ONNX, with preprocessing and class names inside."""
     say(f"Wrote {semifed.load(run, device='cpu').export(out)}")

@@ -1,6 +1,8 @@
 """Carrying out a request in its folder: plan it, train it, and add its baselines."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +40,7 @@ def carry_out(
     notes = Reporter(quiet=True) if baseline else inputs.reporter
     with torch_settings(torch.get_num_threads()):
         plan = make_plan(request, inputs.catalogue, inputs.network, notes)
-    with folder.locked():
+    with folder.locked(), _resume_advice(folder, notes):
         folder.begin(plan.config, plan.dataset.digest, resuming=resuming)
         plan.dataset.membership.write(folder.membership)
         notes.say(_headline(plan, folder))
@@ -49,6 +51,15 @@ def carry_out(
             summary.setdefault("baselines", {})[name] = {"accuracy": accuracy, "gain": gain}
         write_json(folder.summary, summary | {"notes": notes.notes})
     return Result(folder, inputs.network)
+
+
+@contextmanager
+def _resume_advice(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        reporter.say(f"Stopped. To go on: semifed resume {shlex.quote(str(folder.path))}")
+        raise
 
 
 def _train(plan: Plan, folder: RunFolder, title: str, reporter: Reporter) -> dict[str, Any]:

@@ -19,15 +19,16 @@ from semifed.inference.loaded import Loaded
 # The first whose Resize can smooth as it shrinks, as Pillow does.
 OPSET = 18
 # Written in ONNX itself, because PyTorch cannot trace a crop whose size depends on the input's.
+# Like Pillow, it resizes across, rounds to 8 bits, and then resizes down.
 FIT_TO_SQUARE = """
 <ir_version: {ir_version}, opset_import: ["" : {opset}]>
 fit (uint8[batch, height, width, 3] images) => (float[batch, 3, {side}, {side}] fitted)
 {{
     two = Constant<value_ints = [2]>()
     plane = Constant<value_ints = [1, 2]>()
-    square = Constant<value_ints = [3, {side}, {side}]>()
-    count = Shape<end = 1>(images)
-    sizes = Concat<axis = 0>(count, square)
+    side = Constant<value_ints = [{side}]>()
+    black = Constant<value_float = 0.0>()
+    white = Constant<value_float = 255.0>()
     size = Shape<start = 1, end = 3>(images)
     kept = {kept}(size)
     spare = Sub(size, kept)
@@ -36,11 +37,17 @@ fit (uint8[batch, height, width, 3] images) => (float[batch, 3, {side}, {side}] 
     middle = Slice(images, starts, ends, plane)
     levels = Cast<to = 1>(middle)
     planes = Transpose<perm = [0, 3, 1, 2]>(levels)
-    fitted = Resize<mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>(
-        planes, , , sizes
-    )
+    up_to_width = Shape<end = 3>(planes)
+    narrow_size = Concat<axis = 0>(up_to_width, side)
+    narrow = {resize}(planes, , , narrow_size)
+    narrow_levels = Round(narrow)
+    narrow_bytes = Clip(narrow_levels, black, white)
+    up_to_height = Shape<end = 2>(planes)
+    square_size = Concat<axis = 0>(up_to_height, side, side)
+    fitted = {resize}(narrow_bytes, , , square_size)
 }}
 """
+RESIZE = 'Resize<mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>'
 
 
 class _Served(nn.Module):
@@ -73,7 +80,7 @@ def export_onnx(loaded: Loaded, out: Path) -> Path:
     spec, network = loaded.spec, _trace(loaded)
     kept = "ReduceMin" if spec.crop else "Identity"
     fit = FIT_TO_SQUARE.format(
-        ir_version=network.ir_version, opset=OPSET, side=spec.side, kept=kept
+        ir_version=network.ir_version, opset=OPSET, side=spec.side, kept=kept, resize=RESIZE
     )
     whole = onnx.compose.merge_models(
         onnx.parser.parse_model(fit),
