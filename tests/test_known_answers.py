@@ -297,7 +297,7 @@ HYPER_PARAMETERS = [
     ({}, "seed", 1),
     ({}, "rounds", 4),
     ({}, "local_steps", 3),
-    ({"local_steps": None}, "local_epochs", 1),
+    ({"local_steps": None}, "local_epochs", 3),
     ({"local_steps": None, "rounds": None, "effort": 0.001}, "effort", 0.2),
     ({}, "clients", 4),
     ({}, "clients_per_round", 2),

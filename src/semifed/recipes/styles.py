@@ -55,7 +55,8 @@ FROM_SCRATCH = Style("sgd", 3.4e6)
 FROZEN = Style(
     "adam",
     0,
-    _batches(128),
+    # Hundreds of correlated features make the loss steep, so a second local step needs a low rate.
+    _batches(128) | {"lr": 0.002},
     {"feature_dropout": 0.4, "strong_labelled": 1.0},
     rounds=(60, 60),
     fewest_steps=1,
