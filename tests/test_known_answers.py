@@ -198,7 +198,7 @@ def test_evaluation_leaves_batch_norm_alone(tmp_path):
     federation = Federation(Recipe(1), make_sites((20, 0)), tmp_path)
     federation.play()
     before = copy.deepcopy((federation.server.model, federation.learner.weights()))
-    first, second = (federation.server.evaluate("test", ["site-0"], detailed=True) for _ in "12")
+    first, second = (federation.server.evaluate("test", ["site-0"], final=True) for _ in "12")
     assert first.total.losses.equal(second.total.losses)
     after = federation.server.model, federation.learner.weights()
     for old, new in zip(before, after, strict=True):

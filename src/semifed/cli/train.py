@@ -27,7 +27,7 @@ def run(
         str | None,
         Option(
             help="auto (the default), semifed, moon, fedavg, fedprox, scaffold, uda, vat, "
-            "pseudo-label, fixmatch, solo or central. Join them with +."
+            "pseudo-label, fixmatch, sage, solo or central. Join them with +."
         ),
     ] = None,
     model: Annotated[

@@ -35,6 +35,8 @@ class Pools:
     unlabelled: Tensor
     targets: Tensor | None = None
     """A row for each unlabelled image, which comes back with its batch as `Step.targets`."""
+    batch_factor: int = 1
+    """The labelled batch is this many times `client.batch_size`."""
 
 
 class Trainee(Protocol):
@@ -58,6 +60,11 @@ class Trainee(Protocol):
 
     def predict(self, model: FrozenModel, positions: Tensor) -> Tensor:
         """Class probabilities for the site's images at `positions`, unaugmented."""
+
+    def log_probabilities(
+        self, model: FrozenModel, positions: Tensor, *, mirrored: bool = False
+    ) -> Tensor:
+        """Their logarithms. Images are `mirrored` only if the run allows mirroring."""
 
     def log(self, name: str, value: Tensor) -> None:
         """Add a scalar to the round's log, where it is averaged over steps and clients."""
@@ -96,6 +103,10 @@ class Turn:
             self.scratch["generator"] = torch.Generator().manual_seed(self.seed)
         generator: torch.Generator = self.scratch["generator"]
         return generator
+
+    def sample(self, pool: int, size: int) -> Tensor:
+        """Up to `size` different indices into a pool, at random."""
+        return torch.randperm(pool, generator=self.generator)[:size]
 
 
 @dataclass(frozen=True)

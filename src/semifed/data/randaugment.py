@@ -118,7 +118,9 @@ def warp(planes: Tensor, matrices: Tensor, fill: float) -> Tensor:
     across = affine[:, None, :, 0] * xs[:, None] + affine[:, None, :, 2]
     down = (affine[:, None, :, 1] * ys[:, None]).repeat(1, 1, width)
     grid = (across.flatten(1)[:, None] + down).view(count, height, width, 2)
-    return functional.grid_sample(planes - fill, grid, align_corners=False).add_(fill)
+    # Interpolating would blur the training images, and not the ones that the model later meets.
+    moved = functional.grid_sample(planes - fill, grid, mode="nearest", align_corners=False)
+    return moved.add_(fill)
 
 
 def rotate(images: Tensor, degrees: float, generator: torch.Generator) -> Tensor:

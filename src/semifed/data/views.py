@@ -24,6 +24,9 @@ class Views(Protocol):
 
     def plain(self, rows: Tensor) -> Tensor: ...
 
+    def mirrored(self, rows: Tensor) -> Tensor:
+        """Plain where mirroring is off, or cannot be done."""
+
     def augmented(self, view: View, rows: Tensor, generator: torch.Generator) -> Tensor: ...
 
 
@@ -43,6 +46,9 @@ class _Stored:
         taken = self._stored.index_select(0, rows.to(self._stored.device, non_blocking=True))
         return taken.to(self._device, non_blocking=True)
 
+    def mirrored(self, rows: Tensor) -> Tensor:
+        return self.plain(rows)
+
 
 class PixelViews(_Stored):
     """uint8 images, augmented afresh on the device each time."""
@@ -54,6 +60,10 @@ class PixelViews(_Stored):
             "weak": augmentation.weak,
             "strong": augmentation.strong,
         }
+        self._may_mirror = augmentation.mirror
+
+    def mirrored(self, rows: Tensor) -> Tensor:
+        return self.plain(rows).flip(2) if self._may_mirror else self.plain(rows)
 
     def augmented(self, view: View, rows: Tensor, generator: torch.Generator) -> Tensor:
         return self._make[view](self.plain(rows), generator)

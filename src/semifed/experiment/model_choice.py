@@ -12,9 +12,10 @@ from semifed.data.catalogue import Catalogue
 from semifed.data.decoding import typical_shape
 from semifed.data.images import Shape
 from semifed.models import pretrained
-from semifed.models.spec import BUILT_IN, ModelSpec
+from semifed.models.spec import BUILT_IN, COMPACTS, ModelSpec
 from semifed.models.storage import read_spec
 from semifed.recipes.config import Config
+from semifed.recipes.length import compact_width
 from semifed.runs.saved_model import SavedModel
 
 LARGEST_SIDE_FROM_SCRATCH = 64
@@ -23,7 +24,6 @@ PRETRAINED_SIDES = {"patch14": (140, 224), "other": (160, 224)}
 # Fixed, because a federation cannot pool its images to measure them.
 PIXEL_MEAN, PIXEL_STD = 0.47, 0.25
 MOON_PROJECTION = 256
-COMPACT_WIDTH = 64
 
 
 def _automatic_model(native: Shape) -> str:
@@ -77,7 +77,7 @@ def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: boo
     side, channels, _ = automatic_shape(native, device, name)
     mean: tuple[float, ...] = (PIXEL_MEAN,)
     std: tuple[float, ...] = (PIXEL_STD,)
-    projects, frozen = name in BUILT_IN and name != "compact", False
+    projects, frozen = name in BUILT_IN and name not in COMPACTS, False
     if name.startswith(pretrained.PREFIX):
         card = pretrained.look_up(name)
         mean, std = card.mean, card.std
@@ -95,7 +95,7 @@ def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: boo
         mean=_for_each_channel("pixel_mean", config.pixel_mean or mean, channels),
         std=_for_each_channel("pixel_std", config.pixel_std or std, channels),
         projection=MOON_PROJECTION * projects if config.projection is None else config.projection,
-        width=config.width or COMPACT_WIDTH,
+        width=config.width or compact_width(config.effort),
         frozen=frozen,
     )
 
@@ -112,7 +112,7 @@ def _continued(config: Config, earlier: ModelSpec) -> ModelSpec:
 
 def _refuse_what_cannot_apply(config: Config, spec: ModelSpec) -> None:
     needs = {
-        "width": (spec.name == "compact", "the compact model"),
+        "width": (spec.name in COMPACTS, "the compact model"),
         "projection": (spec.name in BUILT_IN or spec.from_timm, "a built-in or timm model"),
         "weights": (spec.from_timm, "--model timm:NAME"),
         "frozen": (spec.from_timm and config.pretrained, "a pretrained timm model"),
@@ -140,6 +140,6 @@ def model_settings(spec: ModelSpec) -> dict[str, Any]:
         "pixel_mean": spec.mean,
         "pixel_std": spec.std,
         "projection": spec.projection,
-        "width": spec.width if spec.name == "compact" else None,
+        "width": spec.width if spec.name in COMPACTS else None,
         "frozen": spec.frozen,
     }

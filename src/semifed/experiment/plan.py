@@ -25,9 +25,10 @@ from semifed.inference.features import cached_features
 from semifed.models.classifier import Classifier
 from semifed.models.spec import ModelSpec
 from semifed.recipes.config import Config
-from semifed.recipes.defaults import Situation, with_defaults
+from semifed.recipes.defaults import with_defaults
 from semifed.recipes.request import Request
 from semifed.recipes.resolve import resolve
+from semifed.recipes.situation import Situation
 from semifed.recipes.styles import style_of
 from semifed.runs.saved_model import SavedModel
 

@@ -76,20 +76,20 @@ class Training:
         config, journal, rounds = self._plan.config, self._journal, self._plan.recipe.rounds
         if not journal.round:
             journal.save()
-        accuracy, final = "", None
+        accuracy, scores = "", None
         with reporter.task(title, rounds, journal.round) as advance:
             for number in range(journal.round + 1, rounds + 1):
                 line = self._play(number)
                 if number == rounds or number % (config.eval_every or 1) == 0:
-                    final = self._score(detailed=number == rounds)
-                    line |= self._accuracies(final)
+                    scores = self._score(final=number == rounds)
+                    line |= self._accuracies(scores)
                     accuracy = f"accuracy {line['accuracy']:.1%}"
                 self._snapshot(number)
                 journal.record(line)
                 loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
                 advance(number, f"{loss}  {accuracy}".strip())
         journal.finish()
-        return self._conclude(final or self._score(detailed=True))
+        return self._conclude(scores or self._score(final=True))
 
     def _each(self, action: Callable[[Server], T]) -> list[T]:
         """Clients that train alone have a server each, and together they fill the workers."""
@@ -119,7 +119,7 @@ class Training:
             self._flat.load(self._servers[0].model)
             save_weights(self._folder.snapshots / f"round-{number}.safetensors", self._flat.module)
 
-    def _score(self, *, detailed: bool) -> dict[HoldOut, list[Verdict]]:
+    def _score(self, *, final: bool) -> dict[HoldOut, list[Verdict]]:
         """For each hold-out in use, each server's scores."""
         splits: tuple[HoldOut, ...] = ("validation", "test")
         scores = {}
@@ -128,7 +128,7 @@ class Training:
                 name for name, member in self._members.items() if member.held_out.get(split)
             ]:
                 scores[split] = self._each(
-                    partial(Server.evaluate, split=split, judges=judges, detailed=detailed)
+                    partial(Server.evaluate, split=split, judges=judges, final=final)
                 )
         return scores
 

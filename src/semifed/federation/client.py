@@ -112,7 +112,8 @@ def _batches(
     positions: dict[View, Tensor] = {}
     labels = unlabelled = targets = None
     if len(pools.labelled):
-        drawn = draw_batches(len(pools.labelled), steps, settings.batch_size, turn, (*key, "L"))
+        wanted = settings.batch_size * pools.batch_factor
+        drawn = draw_batches(len(pools.labelled), steps, wanted, turn, (*key, "L"))
         positions["labelled"] = pools.labelled[drawn]
         labels = pools.labels[drawn].to(device, non_blocking=True)
     if len(pools.unlabelled) and recipe.draws_unlabelled:

@@ -77,14 +77,23 @@ class Learner:
 
         return run
 
-    def logits(self, model: FrozenModel, rows: Tensor) -> Iterator[Tensor]:
+    def logits(
+        self, model: FrozenModel, rows: Tensor, *, mirrored: bool = False
+    ) -> Iterator[Tensor]:
+        take = self.views.mirrored if mirrored else self.views.plain
         for batch in rows.split(inference_batch_size(self.views.values_per_row, self.device)):
-            yield model(self.model.prepare(self.views.plain(batch))).logits
+            yield model(self.model.prepare(take(batch))).logits
 
     def predict(self, model: FrozenModel, positions: Tensor) -> Tensor:
+        return self.log_probabilities(model, positions).exp()
+
+    def log_probabilities(
+        self, model: FrozenModel, positions: Tensor, *, mirrored: bool = False
+    ) -> Tensor:
         if not len(positions):
             return torch.empty(0, self.model.classes)
-        return torch.cat(list(self.logits(model, self.rows[positions]))).softmax(1).cpu()
+        logits = self.logits(model, self.rows[positions], mirrored=mirrored)
+        return torch.cat(list(logits)).log_softmax(1).cpu()
 
     def log(self, name: str, value: Tensor) -> None:
         self.turn_log.add(name, value)

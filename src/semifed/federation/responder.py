@@ -41,10 +41,11 @@ class Responder:
 
     def _evaluate(self, site: Site, request: Message) -> Message:
         rows, labels = map(torch.from_numpy, site.held_out[request.values["split"]])
-        # In float32, so that the score is that of the saved model wherever it is used.
-        model = self._learner.frozen(Weights.read(request, "model"), full_precision=True)
+        # The last score is in float32, so that it is that of the saved model wherever it is used.
+        final = request.values["final"]
+        model = self._learner.frozen(Weights.read(request, "model"), full_precision=final)
         logits = torch.cat(list(self._learner.logits(model, rows))).cpu()
-        return Scores.of(logits, labels, detailed=request.values["detailed"]).as_message()
+        return Scores.of(logits, labels, detailed=final).as_message()
 
     def _take_turn(self, site: Site, request: Message) -> Message:
         """Train, or answer the exchange of the part that it is named after."""

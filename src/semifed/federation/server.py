@@ -127,9 +127,9 @@ class Server:
                 self.state_versions[client] = version
             yield client, reply
 
-    def evaluate(self, split: HoldOut, judges: Sequence[str], *, detailed: bool = False) -> Verdict:
+    def evaluate(self, split: HoldOut, judges: Sequence[str], *, final: bool = False) -> Verdict:
         """Each judge scores the model on its own hold-out, and returns totals."""
-        values = {"exchange": "evaluate", "split": split, "detailed": detailed}
+        values = {"exchange": "evaluate", "split": split, "final": final}
         shared = self.average.as_message("model") | Message(values=values)
         total, by_site = Scores(), {}
         for judge, reply in self._transport.exchange(shared, {name: Message() for name in judges}):

@@ -114,6 +114,8 @@ class ServerStep(Settings):
                 # Holding the norm keeps the relative step steady, as weight decay would.
                 weight.mul_(norm / weight.norm().clamp(min=TINY))
             else:
+                if len(slot.shape) == 2:
+                    direction = orthogonalise(direction.view(slot.shape)).flatten()
                 length = direction.square().mean().sqrt().clamp(min=TINY)
                 weight.add_(direction / length, alpha=self.vector_lr * factor)
         return parameters

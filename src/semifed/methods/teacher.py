@@ -1,4 +1,4 @@
-"""Pseudo-labels from the running average of the global model. No site sees another's model."""
+"""Pseudo-labels from the models that a site already holds. No site sees another's model."""
 
 import math
 from dataclasses import replace
@@ -11,11 +11,18 @@ from torch.nn import functional
 
 from semifed.core.message import Message, Weights
 from semifed.core.part import Part, Pools, Round, Step, Turn
-from semifed.core.settings import Decay, NonNegative, Positive, Share
+from semifed.core.settings import Count, Decay, NonNegative, Positive, Share
+from semifed.methods.class_mix import ClassMix
+
+
+def confidence_weights(confidence: Tensor, doubt: float) -> Tensor:
+    """1 above the sample's mean confidence, and a Gaussian tail below (SoftMatch, Chen et al.)."""
+    shortfall = (confidence - confidence.mean()).clamp(max=0)
+    return torch.exp(-doubt * shortfall.square() / confidence.var(correction=0).clamp(min=1e-6))
 
 
 class Teacher(Part):
-    """The teacher labels a fresh sample each turn, and its soft labels train the strong view."""
+    """The global model and its running average label a fresh sample, for the strong view."""
 
     name = "teacher"
     trains_on = ("strong",)
@@ -24,10 +31,20 @@ class Teacher(Part):
     """The factor of the unlabelled loss."""
     start: Decay = 0.3
     """The share of the run that passes before the teacher is trusted."""
-    temperature: Positive = 0.5
+    warm_up: Count = 1
+    """Until then, the labelled batch is this many times as large."""
+    second_opinions: Share = 0.5
+    """The share of each sample, least confident first, that the global model also judges."""
+    prior: Share = 0.5
+    """The probabilities are multiplied by this power of the site's usual mix of classes."""
+    debias: Share = 0.5
+    """And divided by this power of the sample's departure from that mix."""
+    adjust: Share = 1.0
+    """The power of that mix by which the student's probabilities are multiplied in the loss."""
+    doubt: NonNegative = 1.0
+    """How fast an image's weight falls once its confidence is below the sample's mean."""
+    temperature: Positive = 0.3
     """Below 1, it sharpens the teacher's probabilities."""
-    debias: Share = 0.25
-    """They are divided by this power of the site's mean, so that common classes do not snowball."""
     keep: Annotated[float, Field(ge=0.01, le=1)] = 1.0
     """The share of each sample that is kept, most confident first."""
     smoothing: Decay = 0.1
@@ -38,30 +55,42 @@ class Teacher(Part):
         return server.average.as_message("model") if has_begun else Message()
 
     def select(self, turn: Turn, pools: Pools) -> Pools:
-        if not turn.inbox or not len(pools.unlabelled):
-            return replace(pools, unlabelled=pools.unlabelled[:0])
-        sample, wanted = pools.unlabelled, math.ceil(turn.unlabelled_draws / self.keep)
-        if wanted < len(sample):
-            sample = sample[torch.randperm(len(sample), generator=turn.generator)[:wanted]]
-        probabilities = turn.trainee.predict(
-            turn.trainee.frozen(Weights.read(turn.inbox, "model")), sample
-        )
-        confidence, labels = probabilities.max(1)
-        kept = confidence.argsort(descending=True, stable=True)[
-            : math.ceil(self.keep * len(sample))
-        ]
-        turn.trainee.log("mask_rate", torch.tensor(len(kept) / len(sample)))
-        turn.trainee.log_pseudo_labels("pseudo_labels", sample[kept], labels[kept])
-        return replace(pools, unlabelled=sample[kept], targets=self._targets(probabilities)[kept])
+        if not turn.inbox:
+            return replace(pools, unlabelled=pools.unlabelled[:0], batch_factor=self.warm_up)
+        if not len(pools.unlabelled):
+            return pools
+        wanted = math.ceil(turn.unlabelled_draws / self.keep)
+        sample = pools.unlabelled[turn.sample(len(pools.unlabelled), wanted)]
+        scores = self._joint_opinion(turn, sample)
+        mix = ClassMix.updated(turn.state, scores, len(pools.unlabelled))
+        turn.scratch["adjustment"] = (self.adjust * mix.skew).to(turn.trainee.parameters.device)
+        scores = mix.corrected(scores, self.prior, self.debias)
 
-    def _targets(self, probabilities: Tensor) -> Tensor:
-        # Counts, plus one for each class, so that a site of a few images corrects very little.
-        counts = probabilities.sum(0) + 1
-        return ((probabilities.log() - self.debias * counts.log()) / self.temperature).softmax(1)
+        confidence, labels = scores.softmax(1).max(1)
+        weights = confidence_weights(confidence, self.doubt)
+        targets = (scores / self.temperature).softmax(1)
+        targets = targets * (1 - self.smoothing) + self.smoothing / targets.shape[1]
+        order = confidence.argsort(descending=True, stable=True)
+        kept = order[: math.ceil(self.keep * len(sample))]
+        turn.trainee.log("mask_rate", weights[kept].sum() / len(sample))
+        turn.trainee.log_pseudo_labels("pseudo_labels", sample[kept], labels[kept])
+        return replace(pools, unlabelled=sample[kept], targets=(weights[:, None] * targets)[kept])
+
+    def _joint_opinion(self, turn: Turn, sample: Tensor) -> Tensor:
+        """Log-probabilities. Where the models disagree, confidence falls, and so does weight."""
+        trainee = turn.trainee
+        average = trainee.frozen(Weights.read(turn.inbox, "model"))
+        scores = trainee.log_probabilities(average, sample)
+        doubtful = scores.amax(1).argsort(stable=True)[: int(self.second_opinions * len(sample))]
+        if len(doubtful):
+            latest = trainee.frozen(turn.start)
+            second = trainee.log_probabilities(latest, sample[doubtful], mirrored=True)
+            # The latest model is erratic while its steps are long, so its say grows to a half.
+            scores[doubtful] = scores[doubtful].lerp(second, turn.round / turn.rounds / 2)
+        return scores
 
     def loss(self, turn: Turn, step: Step) -> Tensor | None:
         if step.targets is None:
             return None
-        logits = step.outputs["strong"].logits
-        loss = functional.cross_entropy(logits, step.targets, label_smoothing=self.smoothing)
-        return self.weight * step.unlabelled_scale * loss
+        logits = step.outputs["strong"].logits + turn.scratch["adjustment"]
+        return self.weight * step.unlabelled_scale * functional.cross_entropy(logits, step.targets)

@@ -9,10 +9,13 @@ from semifed.core.settings import Settings
 from semifed.models import moon_cnn, pretrained
 from semifed.models.classifier import Classifier, Head
 from semifed.models.compact import Compact
+from semifed.models.compact_1 import FirstCompact
 from semifed.models.resnet import small_image_resnet
 from semifed.models.user_network import OwnHead, check_contract, user_network
 
-BUILT_IN = ("compact", "moon-cnn", "resnet18", "resnet50")
+COMPACTS: dict[str, type[Compact | FirstCompact]] = {"compact": Compact, "compact-1": FirstCompact}
+RENAMED_SINCE_FORMAT_1 = {"compact": "compact-1"}
+BUILT_IN = (*COMPACTS, "moon-cnn", "resnet18", "resnet50")
 FROM_PYTHON = "<python>"
 """Stands in the settings for an object that was passed to the Python API."""
 
@@ -68,8 +71,8 @@ class ModelSpec(Settings):
         if self.from_timm:
             backbone = pretrained.timm_backbone(self.name, self.side, weights)
             return backbone, backbone.features
-        if self.name == "compact":
-            compact = Compact(self.channels, self.side, self.width)
+        if self.name in COMPACTS:
+            compact = COMPACTS[self.name](self.channels, self.side, self.width)
             return compact, compact.features
         if self.name == "moon-cnn":
             return moon_cnn.moon_cnn(self.channels, self.side), moon_cnn.FEATURES

@@ -11,9 +11,9 @@ from torch import nn
 from semifed.core.errors import SemifedError
 from semifed.core.files import write_atomically
 from semifed.models.classifier import Classifier
-from semifed.models.spec import FROM_PYTHON, ModelSpec
+from semifed.models.spec import FROM_PYTHON, RENAMED_SINCE_FORMAT_1, ModelSpec
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save_weights(path: Path, model: nn.Module, metadata: dict[str, str] | None = None) -> None:
@@ -35,8 +35,11 @@ def read_spec(path: Path) -> ModelSpec:
             described = json.loads((file.metadata() or {})["semifed"])
     except (SafetensorError, KeyError, ValueError):
         raise SemifedError(f"'{path}' is damaged, or is not a model that semifed saved.") from None
-    if described.pop("format") > FORMAT:
+    stored_format = described.pop("format")
+    if stored_format > FORMAT:
         raise SemifedError(f"'{path}' was saved by a newer semifed. Upgrade to open it.")
+    if stored_format == 1:
+        described["name"] = RENAMED_SINCE_FORMAT_1.get(described["name"], described["name"])
     return ModelSpec.parse(described)
 
 

@@ -130,12 +130,13 @@ class Config(ReadOptions):
     projection: Annotated[int, Field(ge=0, le=16_384)] | None = None
     """The size of MOON's projection head; 0 for none."""
     width: Annotated[int, Field(ge=4, le=1024)] | None = None
-    """The channels of `compact`'s first stage."""
+    """The channels of `compact`'s middle stage: 64, and more at a high `effort`."""
 
     device: str = "auto"
     """`auto`, `cpu`, `cuda` (every GPU), `cuda:N` or `mps`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training. `auto` takes bfloat16 where the hardware has it. Scoring is in float32."""
+    """Of training. `auto` takes bfloat16 where the hardware has it. The last score is in
+    float32."""
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Processes that train clients. It changes no bit of the result."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None

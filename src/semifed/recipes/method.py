@@ -11,6 +11,7 @@ from semifed.methods.consistency import Consistency
 from semifed.methods.fedprox import FedProx
 from semifed.methods.fixmatch import FixMatch
 from semifed.methods.moon import Moon
+from semifed.methods.sage import Sage
 from semifed.methods.scaffold import Scaffold
 from semifed.methods.teacher import Teacher
 from semifed.methods.vat import VirtualAdversarial
@@ -23,6 +24,7 @@ PARTS: tuple[type[Part], ...] = (
     Teacher,
     Consistency,
     FixMatch,
+    Sage,
     VirtualAdversarial,
     Moon,
     Scaffold,
@@ -39,6 +41,7 @@ METHODS: dict[str, tuple[type[Part], ...]] = {
     "vat": (VirtualAdversarial,),
     "pseudo-label": (Vote,),
     "fixmatch": (FixMatch,),
+    "sage": (Sage,),
     "solo": (),
     "central": (),
 }

@@ -15,9 +15,10 @@ from filelock import FileLock, Timeout
 
 from semifed.core.errors import SemifedError
 from semifed.core.files import PARTIAL_SUFFIX, write_atomically
+from semifed.models.spec import RENAMED_SINCE_FORMAT_1
 from semifed.recipes.config import Config
 
-FORMAT = 1
+FORMAT = 2
 _LOCK = ".lock"
 
 
@@ -155,7 +156,11 @@ class RunFolder:
 
     def settings(self) -> Config:
         """From the manifest, since people edit config.toml to make the next run."""
-        return Config(**read_json(self.manifest)["settings"])
+        manifest = read_json(self.manifest)
+        settings = manifest["settings"]
+        if manifest["format"] == 1:
+            settings["model"] = RENAMED_SINCE_FORMAT_1.get(settings["model"], settings["model"])
+        return Config(**settings)
 
     def history(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
