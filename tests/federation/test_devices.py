@@ -17,6 +17,7 @@ from semifed.methods.consistency import Consistency
 from semifed.methods.fedprox import FedProx
 from semifed.methods.fixmatch import FixMatch
 from semifed.methods.moon import Moon
+from semifed.methods.sage import Sage
 from semifed.methods.scaffold import Scaffold
 from semifed.methods.vat import VirtualAdversarial
 
@@ -54,7 +55,7 @@ def test_no_step_mixes_devices_or_waits_for_a_value(monkeypatch, frozen):
     monkeypatch.setattr(Moon, "finish", lambda *arguments: None)
     monkeypatch.setattr(Scaffold, "finish", lambda *arguments: None)
 
-    parts = Consistency(), FixMatch(), VirtualAdversarial(), Moon(), Scaffold(), FedProx()
+    parts = Consistency(), FixMatch(), Sage(), VirtualAdversarial(), Moon(), Scaffold(), FedProx()
     pools = Pools(torch.arange(40), torch.arange(40) % 3, torch.arange(40, 240))
     inbox = Message({"control": start.parameters})
     turns = [

@@ -35,15 +35,15 @@ class Teacher(Part):
     """Until then, the labelled batch is this many times as large."""
     second_opinions: Share = 0.5
     """The share of each sample, least confident first, that the global model also judges."""
-    prior: Share = 0.5
+    prior: Share = 0.6
     """The probabilities are multiplied by this power of the site's usual mix of classes."""
     debias: Share = 0.5
     """And divided by this power of the sample's departure from that mix."""
     adjust: Share = 1.0
     """The power of that mix by which the student's probabilities are multiplied in the loss."""
-    doubt: NonNegative = 1.0
+    doubt: NonNegative = 0.5
     """How fast an image's weight falls once its confidence is below the sample's mean."""
-    temperature: Positive = 0.3
+    temperature: Positive = 0.5
     """Below 1, it sharpens the teacher's probabilities."""
     keep: Annotated[float, Field(ge=0.01, le=1)] = 1.0
     """The share of each sample that is kept, most confident first."""

@@ -130,7 +130,7 @@ class Config(ReadOptions):
     projection: Annotated[int, Field(ge=0, le=16_384)] | None = None
     """The size of MOON's projection head; 0 for none."""
     width: Annotated[int, Field(ge=4, le=1024)] | None = None
-    """The channels of `compact`'s middle stage: 64, and more at a high `effort`."""
+    """The channels of `compact`'s middle stage: from 64 to 256, as `effort` grows."""
 
     device: str = "auto"
     """`auto`, `cpu`, `cuda` (every GPU), `cuda:N` or `mps`."""

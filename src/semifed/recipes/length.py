@@ -27,7 +27,7 @@ VOTE_SHARE = 0.15
 SCORING_SHARE = 0.04
 FEWEST_SCORES = 6
 
-NARROWEST, WIDEST, WIDTH_STEP = 64, 256, 32
+NARROWEST, USUAL_WIDTH, WIDEST, WIDTH_STEP = 64, 96, 256, 32
 # Measured: time grows a little slower than the multiply-adds do.
 WIDTH_COST_POWER = 1.7
 GROWING_BATCHES = range(32, 257, 8)
@@ -41,7 +41,8 @@ Batches = tuple[int, int]
 
 def compact_width(effort: float) -> int:
     """More effort goes partly into a wider network, and partly into more images."""
-    return min(WIDEST, round(NARROWEST * max(1, effort) ** 0.25 / WIDTH_STEP) * WIDTH_STEP)
+    width: int = round(USUAL_WIDTH * effort**0.25 / WIDTH_STEP) * WIDTH_STEP
+    return min(WIDEST, max(NARROWEST, width))
 
 
 def images_in_a_step(config: Config, situation: Situation, batches: Batches) -> list[float]:

@@ -57,9 +57,9 @@ def _batches(size: int) -> Section:
 
 COMPACT = Style(
     "muon",
-    3.4e6,
+    4e6,
     {"label_smoothing": 0.1},
-    teacher={"start": 0.2, "warm_up": 4, "weight": 2.0},
+    teacher={"warm_up": 4, "weight": 2.0},
     grows=True,
     fewest_steps=1,
 )
