@@ -35,11 +35,11 @@ class Teacher(Part):
     """Until then, the labelled batch is this many times as large."""
     second_opinions: Share = 0.5
     """The share of each sample, least confident first, that the global model also judges."""
-    prior: Share = 0.6
+    prior: Share = 0.5
     """The probabilities are multiplied by this power of the site's usual mix of classes."""
     debias: Share = 0.5
     """And divided by this power of the sample's departure from that mix."""
-    adjust: Share = 1.0
+    adjust: Share = 0.5
     """The power of that mix by which the student's probabilities are multiplied in the loss."""
     doubt: NonNegative = 0.5
     """How fast an image's weight falls once its confidence is below the sample's mean."""
