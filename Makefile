@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test docs
+.PHONY: demo test test-slow docs
 
 demo: $(VENV)/.installed
 	$(BIN)/semifed run
@@ -14,6 +14,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -m slow
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m semifed.recipes.reference > docs/settings.md

@@ -291,6 +291,8 @@ HYPER_PARAMETERS = [
     (SGD, "server.optimizer", "adam"),
     (SGD, "server.schedule", "cosine"),
     (SGD, "server.warmup", 2),
+    (SGD, "server.combine", "median"),
+    (SGD | {"server.combine": "trimmed-mean", "clients": 5}, "server.trim", 0.4),
     (SGD, "server.average", 0.5),
     (SGD | {"partition": "dirichlet:0.5"}, "server.weighting", "equal"),
     ({}, "server.vector_lr", 0.1),

@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from semifed.core.message import Message, Weights
     from semifed.core.part import Part, Pools, Round, Step, Turn, Update
     from semifed.data.readers.in_memory import Data
+    from semifed.deployment.inviting import invite, uninvite
+    from semifed.deployment.joining import join
+    from semifed.deployment.serving import serve
     from semifed.experiment.inspection import inspect
-    from semifed.experiment.launch import resume, run
+    from semifed.experiment.launch import run
     from semifed.experiment.result import Result
     from semifed.inference.model import Model, load
     from semifed.inference.prediction import Predictions
     from semifed.recipes.config import Config
+    from semifed.resuming import resume
 
 _HOMES = {
     "core.errors": ("SemifedError",),
@@ -24,7 +28,11 @@ _HOMES = {
     "core.part": ("Part", "Pools", "Round", "Step", "Turn", "Update"),
     "data.readers.in_memory": ("Data",),
     "experiment.inspection": ("inspect",),
-    "experiment.launch": ("resume", "run"),
+    "experiment.launch": ("run",),
+    "resuming": ("resume",),
+    "deployment.inviting": ("invite", "uninvite"),
+    "deployment.joining": ("join",),
+    "deployment.serving": ("serve",),
     "experiment.result": ("Result",),
     "inference.model": ("Model", "load"),
     "inference.prediction": ("Predictions",),
@@ -46,9 +54,13 @@ __all__ = [
     "Update",
     "Weights",
     "inspect",
+    "invite",
+    "join",
     "load",
     "resume",
     "run",
+    "serve",
+    "uninvite",
 ]
 
 

@@ -3,6 +3,7 @@ import torch
 from helpers import Federation, make_sites
 
 from semifed import Message, Weights
+from semifed.core.message import Weights
 from semifed.federation.local_training import LocalTraining
 from semifed.federation.recipe import Recipe
 from semifed.federation.roster import Member, Roster
@@ -107,3 +108,15 @@ def test_the_temperature_undoes_overconfidence():
     assert Scores.of(logits * 4, labels, detailed=True).best_temperature == pytest.approx(
         4, rel=0.1
     )
+
+
+@pytest.mark.parametrize(("combine", "middle"), [("median", 3), ("trimmed-mean", 5)])
+def test_a_robust_average_ignores_a_wild_client_and_its_weight(combine, middle):
+    def weights(value):
+        return Weights(torch.full((2,), float(value)), torch.zeros(0), torch.tensor([value]))
+
+    combiner = ServerStep(combine=combine).combiner(weights(0))
+    for value in (10, 1, 10**9, 3, 2):
+        combiner.add(weights(value), weight=value)
+    assert combiner.change().parameters.tolist() == [middle] * 2
+    assert combiner.change().counters.item() <= 10

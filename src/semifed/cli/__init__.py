@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from semifed.cli import inspect, train, use
+from semifed.cli import deploy, inspect, train, use
 from semifed.core.errors import SemifedError
 from semifed.core.progress import printable
 
@@ -26,6 +26,9 @@ for command in (
     use.predict,
     use.label,
     use.export,
+    deploy.invite,
+    deploy.serve,
+    deploy.join,
 ):
     app.command()(command)
 

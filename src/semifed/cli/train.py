@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,6 +13,7 @@ from semifed.cli.wording import describe_run
 
 if TYPE_CHECKING:
     from semifed.experiment.result import Result
+    from semifed.recipes.config import Config
 
 
 def run(
@@ -96,17 +97,23 @@ def run(
     quiet: options.Quiet = False,
 ) -> None:
     """Simulate a federation on this machine. With no options, run the demo."""
-    flags = options.given(**locals())
+    config = config_from(locals())
+    show(lambda: semifed.run(config, quiet=quiet), as_json)
+
+
+def config_from(parameters: dict[str, Any]) -> "Config":
+    """From the parameters of `run`."""
+    file, assignments = parameters["file"], parameters["assignments"]
+    flags = options.given(**parameters)
     for name in ("file", "assignments", "as_json", "quiet"):
         flags.pop(name, None)
     flags = {
         f"augment.{name}" if name in ("mirror", "colour") else name: v for name, v in flags.items()
     }
     config = semifed.Config.from_file(file) if file else semifed.Config()
-    config = config.updated(
+    return config.updated(
         options.parse_assignments(assignments or (), config.setting_types()) | flags
     )
-    _show(lambda: semifed.run(config, quiet=quiet), as_json)
 
 
 def resume(
@@ -119,10 +126,10 @@ def resume(
     quiet: options.Quiet = False,
 ) -> None:
     """Go on with a run that was stopped."""
-    _show(lambda: semifed.resume(folder, data=data, workers=workers, quiet=quiet), as_json)
+    show(lambda: semifed.resume(folder, data=data, workers=workers, quiet=quiet), as_json)
 
 
-def _show(train: Callable[[], "Result"], as_json: bool) -> None:
+def show(train: Callable[[], "Result"], as_json: bool) -> None:
     from semifed.core.hardware import keep_freed_memory
 
     keep_freed_memory()

@@ -23,8 +23,12 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, data: bytes, *, durable: bool = True, private: bool = False
+) -> None:
     with replacing(path, durable=durable) as scratch:
+        if private:
+            scratch.touch(0o600)
         scratch.write_bytes(data)
 
 

@@ -11,6 +11,7 @@ from joblib import cpu_count
 
 from semifed.core.errors import SemifedError, unknown
 
+LARGEST_THREAD_COUNT = 16
 _GLIBC_TRIM_THRESHOLD = -1
 _GLIBC_MMAP_THRESHOLD = -3
 
@@ -18,6 +19,11 @@ _GLIBC_MMAP_THRESHOLD = -3
 def cores() -> int:
     """The cores that this process may use, a container's quota included."""
     return int(cpu_count())
+
+
+def threads_for(device: torch.device, at_once: int) -> int:
+    """For each of this many clients that train on one machine at the same time."""
+    return min(LARGEST_THREAD_COUNT, max(1, cores() // at_once)) if device.type == "cpu" else 1
 
 
 def find_devices(wanted: str) -> list[torch.device]:

@@ -8,6 +8,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from semifed.core.errors import SemifedError
+
 _VALUES = "__values__"
 
 
@@ -58,6 +60,14 @@ class Message:
         tensors = safetensors.torch.load(data)
         values = json.loads(tensors.pop(_VALUES).numpy().tobytes())
         return cls(tensors, values)
+
+    @classmethod
+    def from_untrusted(cls, data: bytes) -> Self:
+        try:
+            message = cls.from_bytes(data)
+        except Exception:  # Bytes from elsewhere can fail in any of three libraries.
+            raise SemifedError("the message cannot be read") from None
+        return cls(message.tensors, message.values if isinstance(message.values, dict) else {})
 
 
 class Weights(NamedTuple):

@@ -142,6 +142,8 @@ class Round:
     rounds: int
     clients: int
     """The size of the whole federation."""
+    total_weight: float
+    """The sum of all clients' weights, which changes when a real site joins late."""
     model: Weights
     average: Weights
     """The running average of the global model; the model itself where none is kept."""
@@ -202,6 +204,10 @@ class Part(Settings):
     def broadcast(self, server: Round) -> Message:
         """What every client finds in its inbox."""
         return Message()
+
+    def accepts(self, model: Weights, outbox: Message) -> bool:
+        """Whether a real site's outbox has the form that `absorb` needs."""
+        return True
 
     def absorb(self, server: Round, update: Update) -> None:
         """Take in one reply."""

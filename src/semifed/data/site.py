@@ -23,3 +23,9 @@ class Site:
     """In a simulation, the labels with nothing hidden. Only the diagnostics read them."""
     held_out: dict[HoldOut, tuple[Indices, Indices]] = field(default_factory=dict)
     """The rows and labels on which it scores the global model."""
+
+    @property
+    def pool_sizes(self) -> tuple[int, int]:
+        """Its labelled and its unlabelled images."""
+        labelled = int((self.labels != UNLABELLED).sum())
+        return labelled, len(self.rows) - labelled

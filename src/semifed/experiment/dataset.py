@@ -1,8 +1,9 @@
 """The data of a run: decoded, with its hold-outs chosen, and checked for what training needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
@@ -10,9 +11,12 @@ from semifed.core.seeds import numpy_generator
 from semifed.data.cache import CachedRows
 from semifed.data.catalogue import Catalogue, Split, key_of
 from semifed.data.decoding import decode_catalogue
-from semifed.data.findings import describe_skipped, findings, refuse_untrainable
+from semifed.data.findings import describe_skipped, findings
 from semifed.data.holdout import hold_out, inseparable
 from semifed.data.images import Shape
+from semifed.data.views import StoredData
+from semifed.inference.features import cached_features
+from semifed.models.classifier import Classifier
 from semifed.recipes.config import Config, count_of
 from semifed.runs.membership import Membership
 
@@ -22,9 +26,6 @@ class Dataset:
     catalogue: Catalogue
     decoded: CachedRows
     membership: Membership
-    labels: int
-    """How many training labels the run keeps."""
-    calibrate: bool
 
     @property
     def digest(self) -> str:
@@ -35,7 +36,7 @@ class Dataset:
         return f"{key_of(described, *(array.tobytes() for array in arrays)):016x}"
 
 
-def load_dataset(
+def decode_and_hold_out(
     catalogue: Catalogue,
     shape: Shape,
     config: Config,
@@ -43,6 +44,8 @@ def load_dataset(
     reporter: Reporter,
 ) -> Dataset:
     """`earlier` is what the model that the run starts from has seen, which must not be held out."""
+    # Copied, because holding images out changes the splits, and the baselines need them afresh.
+    catalogue = replace(catalogue, splits=catalogue.splits.copy(), skipped=list(catalogue.skipped))
     decoded = decode_catalogue(catalogue, shape, reporter)
     for note in (*describe_skipped(catalogue.skipped), *findings(catalogue, decoded.digests)):
         reporter.note(note)
@@ -51,7 +54,6 @@ def load_dataset(
         reporter.note(
             f"The earlier run trained on {leaked:,} of the test images, which flatters the score."
         )
-    refuse_untrainable(catalogue)
 
     for split, amount in ((Split.TEST, config.test), (Split.VALIDATION, config.validation)):
         labelled = len(catalogue.rows(Split.TRAIN, labelled=True))
@@ -69,8 +71,14 @@ def load_dataset(
             f"The data has no {name} split, so {held:,} of its {labelled:,} labelled images "
             "are held out."
         )
+    return Dataset(catalogue, decoded, Membership.of(catalogue, decoded.digests, earlier))
+
+
+def refuse_unscorable(dataset: Dataset, config: Config, earlier: Membership | None) -> None:
+    catalogue = dataset.catalogue
     if not len(catalogue.rows(Split[config.score_on.upper()], labelled=True)):
-        if seen[catalogue.rows(Split.TRAIN, labelled=True)].all():
+        labelled = dataset.decoded.digests[catalogue.rows(Split.TRAIN, labelled=True)]
+        if earlier and np.isin(labelled, earlier.train).all():
             raise SemifedError(
                 "The model that --init names trained on every labelled image, so none can test it. "
                 "Add new labelled images, or the earlier run's test images."
@@ -79,11 +87,24 @@ def load_dataset(
             f"No labelled image could be held out for {config.score_on}. Label more images (or "
             f"more groups of them), or raise the share, as in --set {config.score_on}=30%."
         )
-    membership = Membership.of(catalogue, decoded.digests, earlier)
-    return Dataset(catalogue, decoded, membership, *_label_budget(catalogue, config))
 
 
-def _label_budget(catalogue: Catalogue, config: Config) -> tuple[int, bool]:
+def store(
+    config: Config, model: Classifier, dataset: Dataset, device: torch.device, reporter: Reporter
+) -> StoredData:
+    if not config.frozen:
+        return StoredData(dataset.decoded.path, config.augment)
+    pixel_changes = config.augment.model_copy(update={"feature_dropout": 0, "strong_labelled": 0})
+    views = [None, *((pixel_changes, view) for view in range(config.feature_views or 0))]
+    origin = dataset.catalogue.source.origin
+    plain, *strong = (
+        cached_features(model, dataset.decoded, origin, device, reporter, v).path for v in views
+    )
+    return StoredData(plain, config.augment, strong)
+
+
+def label_budget(catalogue: Catalogue, config: Config) -> tuple[int, bool]:
+    """How many training labels a simulation keeps, and whether it calibrates."""
     available = len(catalogue.rows(Split.TRAIN, labelled=True))
     validation = len(catalogue.rows(Split.VALIDATION, labelled=True))
     if config.calibrate and not validation:

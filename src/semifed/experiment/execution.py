@@ -14,11 +14,11 @@ from semifed.core.hardware import torch_settings
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
 from semifed.data.catalogue import Catalogue
-from semifed.data.site import UNLABELLED
 from semifed.experiment.baselines import baseline_request
-from semifed.experiment.plan import Plan, make_plan
 from semifed.experiment.result import Result
-from semifed.experiment.training import Training, simulated_clients
+from semifed.experiment.simulation import SimulatedPlan, make_plan, simulated_clients
+from semifed.experiment.training import Training
+from semifed.federation.roster import call_roll
 from semifed.recipes.request import Request
 from semifed.runs.folder import RunFolder, write_json
 
@@ -40,7 +40,7 @@ def carry_out(
     notes = Reporter(quiet=True) if baseline else inputs.reporter
     with torch_settings(torch.get_num_threads()):
         plan = make_plan(request, inputs.catalogue, inputs.network, notes)
-    with folder.locked(), _resume_advice(folder, notes):
+    with folder.locked(), resume_advice(folder, notes):
         folder.begin(plan.config, plan.dataset.digest, resuming=resuming)
         plan.dataset.membership.write(folder.membership)
         notes.say(_headline(plan, folder))
@@ -54,7 +54,7 @@ def carry_out(
 
 
 @contextmanager
-def _resume_advice(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
+def resume_advice(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -62,32 +62,40 @@ def _resume_advice(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
         raise
 
 
-def _train(plan: Plan, folder: RunFolder, title: str, reporter: Reporter) -> dict[str, Any]:
-    config = plan.config
+@contextmanager
+def divergence_advice(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError as error:
+        raise DivergedError(
+            f"{error} The last good checkpoint is intact in '{folder.path}'. Start a new run "
+            "with a lower client.lr, or with client.max_gradient_norm set."
+        ) from None
+
+
+def _train(
+    plan: SimulatedPlan, folder: RunFolder, title: str, reporter: Reporter
+) -> dict[str, Any]:
     with (
-        torch_settings(config.threads or 1, config.deterministic),
+        torch_settings(plan.config.threads or 1, plan.config.deterministic),
         simulated_clients(plan, folder) as clients,
+        divergence_advice(folder),
     ):
-        try:
-            return Training(plan, folder, clients).run(title, reporter)
-        except DivergedError as error:
-            raise DivergedError(
-                f"{error} The last good checkpoint is intact in '{folder.path}'. Start a new run "
-                "with a lower client.lr, or with client.max_gradient_norm set."
-            ) from None
+        members = call_roll(clients, (site.name for site in plan.sites))
+        return Training(plan, folder, clients, lambda: members).run(title, reporter)
 
 
-def _baseline(name: str, folder: RunFolder, plan: Plan, inputs: Inputs) -> Result:
+def _baseline(name: str, folder: RunFolder, plan: SimulatedPlan, inputs: Inputs) -> Result:
     if folder.summary.exists():
         return Result(folder)
     request = baseline_request(name, plan.config, inputs.parts)
     return carry_out(folder, request, inputs, resuming=folder.manifest.exists(), baseline=name)
 
 
-def _headline(plan: Plan, folder: RunFolder) -> str:
+def _headline(plan: SimulatedPlan, folder: RunFolder) -> str:
     config = plan.config
     images = sum(len(site.rows) for site in plan.sites)
-    labels = sum((site.labels != UNLABELLED).sum() for site in plan.sites)
+    labels = sum(site.pool_sizes[0] for site in plan.sites)
     return (
         f"{config.method} with {config.model}: {counted(len(plan.sites), 'client')}, "
         f"{images:,} images, "

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from semifed.core.errors import SemifedError
+from semifed.core.seeds import derive
 from semifed.data.catalogue import fold
 from semifed.models.classifier import Classifier, Head
 from semifed.models.spec import ModelSpec
@@ -15,6 +16,7 @@ from semifed.runs.saved_model import SavedModel
 def first_model(
     spec: ModelSpec, config: Config, network: nn.Module | None, earlier: SavedModel | None
 ) -> Classifier:
+    torch.default_generator.manual_seed(derive(config.seed, "first weights"))
     if earlier:
         return _carried_over(spec, *load_model(earlier.path, network))
     model = spec.build(network, weights=config.weights or config.pretrained)

@@ -44,14 +44,13 @@ def run(
         settings: Any setting, such as `rounds=20` or `moon={"mu": 5}`.
     """
     _check_objects(config, model, parts)
-    if not isinstance(config, Config):
-        config = Config() if config is None else Config.from_file(config)
+    config = as_config(config)
     for key, value in (("data", data), ("model", model)):
         if value is not None:
             settings[key] = value if isinstance(value, str | os.PathLike) else FROM_PYTHON
     if getattr(data, "sites", None) is not None and "partition" not in config.given():
         settings.setdefault("partition", "column:sites")
-    config = _like_earlier_run(_with_absolute_paths(config.updated(settings)))
+    config = _like_earlier_run(with_absolute_paths(config.updated(settings)))
     request = Request.of(config, parts)
     find_devices(request.config.device)
     folder = RunFolder.for_new_run(config.out)
@@ -60,28 +59,21 @@ def run(
     )
 
 
-def resume(
-    folder: str | os.PathLike[str],
-    *,
-    workers: int | None = None,
-    data: Any = None,
-    model: nn.Module | None = None,
-    parts: Sequence[Part] = (),
-    quiet: bool = False,
+def resume_simulation(
+    run_folder: RunFolder,
+    workers: int | None,
+    data: Any,
+    model: nn.Module | None,
+    parts: Sequence[Part],
+    quiet: bool,
 ) -> Result:
-    """Go on from the last checkpoint, to the same weights as if the run had never stopped.
-
-    Objects that were passed to `run` must be passed again. `data` may also be a new path of the
-    same data.
-    """
-    run_folder = RunFolder.open(Path(folder))
     if run_folder.summary.exists():
         Reporter(quiet=quiet).say("This run has already finished.")
         return Result(run_folder, model)
     changes: dict[str, Any] = {"workers": workers} if workers else {}
     if isinstance(data, str | os.PathLike):
         changes["data"] = data
-    config = _with_absolute_paths(run_folder.settings().updated(changes))
+    config = with_absolute_paths(run_folder.settings().updated(changes))
     for key, path in (("init", config.init), ("weights", config.weights)):
         if path and not Path(path).exists():
             raise SemifedError(
@@ -89,6 +81,12 @@ def resume(
             )
     request = Request.of(config, parts)
     return carry_out(run_folder, request, _gather(config, data, model, parts, quiet), resuming=True)
+
+
+def as_config(config: Config | str | os.PathLike[str] | None) -> Config:
+    if isinstance(config, Config):
+        return config
+    return Config() if config is None else Config.from_file(config)
 
 
 def _check_objects(config: object, model: object, parts: Sequence[object]) -> None:
@@ -107,7 +105,7 @@ def _check_objects(config: object, model: object, parts: Sequence[object]) -> No
         )
 
 
-def _with_absolute_paths(config: Config) -> Config:
+def with_absolute_paths(config: Config) -> Config:
     """So that the run resumes and repeats from any folder."""
     data = None if config.data in NAMED_SETS else config.data
     given = {"data": data, "init": config.init, "weights": config.weights}

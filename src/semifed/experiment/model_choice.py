@@ -1,6 +1,6 @@
 """Which network a run trains, and at what image size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,8 +8,6 @@ import torch
 from semifed.core.errors import SemifedError
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
-from semifed.data.catalogue import Catalogue
-from semifed.data.decoding import typical_shape
 from semifed.data.images import Shape
 from semifed.models import pretrained
 from semifed.models.spec import BUILT_IN, COMPACTS, ModelSpec
@@ -41,7 +39,8 @@ def automatic_shape(native: Shape, device: torch.device, name: str = "auto") -> 
 
 def choose_model(
     config: Config,
-    catalogue: Catalogue,
+    classes: Sequence[str],
+    native_shape: Callable[[], Shape],
     parts: Sequence[Part],
     earlier: SavedModel | None,
     device: torch.device,
@@ -51,12 +50,12 @@ def choose_model(
         spec = _continued(config, read_spec(earlier.path))
         reporter.note(f"Model: {spec.name}, from the weights in {earlier.path}.")
     else:
-        native = typical_shape(catalogue)
+        native = native_shape()
         spec = _fresh(config, native, device, has_moon=any(part.name == "moon" for part in parts))
         if config.model == "auto":
             reporter.note(_reason(spec, native))
     _refuse_what_cannot_apply(config, spec)
-    return spec.model_copy(update={"classes": tuple(catalogue.classes)})
+    return spec.model_copy(update={"classes": tuple(classes)})
 
 
 def _reason(spec: ModelSpec, native: Shape) -> str:

@@ -1,9 +1,7 @@
 """The rounds of a planned run: train, score, log, checkpoint, and save the model."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from functools import partial
 from statistics import fmean
 from typing import Any, TypeVar
@@ -11,10 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from semifed.core.progress import Reporter
-from semifed.data.partition import Partition
 from semifed.data.site import HoldOut
 from semifed.experiment.plan import Plan
-from semifed.federation.roster import Member, call_roll
+from semifed.federation.roster import Member
 from semifed.federation.round_log import RoundLog
 from semifed.federation.scores import Verdict, wilson_interval
 from semifed.federation.server import Server
@@ -23,51 +20,35 @@ from semifed.models.flat import FlatModel
 from semifed.models.storage import save_model, save_weights
 from semifed.runs.checkpoint import Journal
 from semifed.runs.folder import RunFolder
-from semifed.transports.local import LocalTransport, Simulation
-from semifed.transports.pool import PoolTransport
 
 T = TypeVar("T")
 
 SNAPSHOT_PLACES = (0.2, 0.4, 0.6, 0.8)
 
 
-@contextmanager
-def simulated_clients(plan: Plan, folder: RunFolder) -> Iterator[Transport]:
-    config = plan.config
-    simulation = Simulation(
-        plan.recipe,
-        copy.deepcopy(plan.trained_part),
-        plan.stored,
-        plan.sites,
-        folder.client_states.absolute(),
-        config.threads or 1,
-        config.deterministic,
-    )
-    if config.workers == 1:
-        yield LocalTransport(simulation.responder(plan.devices[0]))
-    else:
-        with closing(PoolTransport(config.workers or 1)) as pool:
-            pool.load(simulation, plan.devices)
-            yield pool
+def is_snapshot_round(number: int, rounds: int) -> bool:
+    """A few earlier global models are kept, whose agreement `label` reports."""
+    return number > 0 and number in {int(place * rounds) for place in SNAPSHOT_PLACES}
 
 
 class Training:
-    def __init__(self, plan: Plan, folder: RunFolder, transport: Transport) -> None:
-        self._plan, self._folder = plan, folder
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        transport: Transport,
+        roll: Callable[[], Mapping[str, Member]],
+        remarks: Callable[[], Mapping[str, Any]] = dict,
+    ) -> None:
+        """Each round begins by calling the `roll`, and `remarks` are added to its line."""
+        self._plan, self._folder, self._roll, self._remarks = plan, folder, roll, remarks
         self._flat = FlatModel(plan.trained_part, torch.device("cpu"))
-        self._members: Mapping[str, Member] = call_roll(
-            transport, (site.name for site in plan.sites)
-        )
+        self._members = roll()
         start = self._flat.weights()
+        federations = [{name: self._members[name]} for name in plan.solo] or [self._members]
         self._servers = [
-            Server(
-                plan.recipe,
-                start,
-                self._flat.slots,
-                {n: self._members[n] for n in names},
-                transport,
-            )
-            for names in plan.federations
+            Server(plan.recipe, start, self._flat.slots, members, transport)
+            for members in federations
         ]
         self._journal = Journal(folder, self._servers, plan.config.checkpoint_seconds)
 
@@ -85,7 +66,7 @@ class Training:
                     line |= self._accuracies(scores)
                     accuracy = f"accuracy {line['accuracy']:.1%}"
                 self._snapshot(number)
-                journal.record(line)
+                journal.record({**line, **self._remarks()})
                 loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
                 advance(number, f"{loss}  {accuracy}".strip())
         journal.finish()
@@ -105,6 +86,9 @@ class Training:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _play(self, number: int) -> dict[str, Any]:
+        if (members := self._roll()) is not self._members:
+            self._members = members
+            self._servers[0].enrol(members)
         log = RoundLog()
         for own in self._each(lambda server: server.play_round(number)):
             log.merge(own)
@@ -113,11 +97,9 @@ class Training:
         return {"round": number, **log.line()}
 
     def _snapshot(self, number: int) -> None:
-        """A few earlier global models are kept, whose agreement `label` reports."""
-        rounds = self._plan.recipe.rounds
-        if not self._plan.solo and number in {int(place * rounds) for place in SNAPSHOT_PLACES}:
+        if not self._plan.solo and is_snapshot_round(number, self._plan.recipe.rounds):
             self._flat.load(self._servers[0].model)
-            save_weights(self._folder.snapshots / f"round-{number}.safetensors", self._flat.module)
+            save_weights(self._folder.snapshot(number), self._flat.module)
 
     def _score(self, *, final: bool) -> dict[HoldOut, list[Verdict]]:
         """For each hold-out in use, each server's scores."""
@@ -143,21 +125,18 @@ class Training:
         plan, journal = self._plan, self._journal
         for index, server in enumerate(self._servers):
             spec, path = plan.spec, self._folder.model
-            if plan.dataset.calibrate:
+            if plan.config.calibrate:
                 spec = spec.model_copy(
                     update={"temperature": scores["validation"][index].total.best_temperature}
                 )
             if plan.solo:
-                path = self._folder.solo_model(index, plan.federations[index][0])
+                path = self._folder.solo_model(index, plan.solo[index])
             self._flat.load(server.average)
             save_model(path, spec, plan.model)
 
         verdicts = scores[plan.config.score_on]
         if plan.solo:
-            each = {
-                names[0]: v.total.describe()
-                for names, v in zip(plan.federations, verdicts, strict=True)
-            }
+            each = {name: v.total.describe() for name, v in zip(plan.solo, verdicts, strict=True)}
             images, mean = verdicts[0].total.images, self._accuracies(scores)["accuracy"]
             described = {
                 "images": images,
@@ -166,7 +145,7 @@ class Training:
             }
         else:
             described = verdicts[0].total.describe(list(plan.spec.classes))
-            if Partition.parse(plan.config.partition).names_sites and len(plan.sites) > 1:
+            if plan.names_sites:
                 described["per_site"] = {
                     name: own.describe() for name, own in verdicts[0].by_site.items()
                 }

@@ -25,6 +25,9 @@ class StateStore:
         folder = hashlib.blake2b(client.encode(), digest_size=8).hexdigest()
         return self._folder / folder / f"{version}.safetensors"
 
+    def has(self, client: str, version: str) -> bool:
+        return self._path(client, version).exists()
+
     def load(self, client: str, version: str | None) -> Message:
         if version is None:
             return Message()

@@ -34,9 +34,9 @@ class Responder:
         return answer.get(request.values["exchange"], self._take_turn)(site, request)
 
     def _describe(self, site: Site, request: Message) -> Message:
-        labelled = int((site.labels != UNLABELLED).sum())
+        labelled, unlabelled = site.pool_sizes
         held_out = {split: len(rows) for split, (rows, _) in site.held_out.items()}
-        counts = {"labelled": labelled, "unlabelled": len(site.rows) - labelled}
+        counts = {"labelled": labelled, "unlabelled": unlabelled}
         return Message(values=counts | {"held_out": held_out})
 
     def _evaluate(self, site: Site, request: Message) -> Message:

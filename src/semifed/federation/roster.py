@@ -33,7 +33,7 @@ class Roster:
         }
         self._pools = {name: sizes for name, sizes in pools.items() if any(sizes)}
         self._totals = [sum(sizes[pool] for sizes in pools.values()) for pool in (0, 1)]
-        self._total_weight = sum(map(self.weight, self._pools))
+        self.total_weight = sum(map(self.weight, self._pools))
 
     def __len__(self) -> int:
         return len(self._pools)
@@ -53,7 +53,7 @@ class Roster:
         return 1 if self._recipe.server.weighting == "equal" else sum(self._pools[name])
 
     def share(self, name: str) -> float:
-        return self.weight(name) / self._total_weight
+        return self.weight(name) / self.total_weight
 
     def scales(self, name: str) -> list[float]:
         """Factors for its two losses, such that every image of a pool counts the same."""

@@ -7,7 +7,6 @@ from semifed.core.errors import DivergedError
 from semifed.core.message import Message, Weights
 from semifed.core.part import Round, Update
 from semifed.data.site import HoldOut
-from semifed.federation.aggregation import RunningMean
 from semifed.federation.recipe import Recipe
 from semifed.federation.roster import Member, Roster
 from semifed.federation.round_log import RoundLog
@@ -36,6 +35,9 @@ class Server:
         self._optimiser_state = Message()
         self._part_states = {part.name: Message() for part in recipe.parts}
 
+    def enrol(self, members: Mapping[str, Member]) -> None:
+        self.roster = Roster(members, self._recipe)
+
     def play_round(self, number: int) -> RoundLog:
         recipe, log = self._recipe, RoundLog()
         views = {
@@ -43,12 +45,14 @@ class Server:
                 number,
                 recipe.rounds,
                 len(self.roster),
+                self.roster.total_weight,
                 self.model,
                 self.average,
                 self._part_states[part.name],
             )
             for part in recipe.parts
         }
+        # Whoever misses one of the round's requests is left out of the rest.
         clients = self.roster.sample(number)
         self._train(number, clients, views, log)
 
@@ -71,7 +75,7 @@ class Server:
         request = self.model.as_message("model")
         for part in recipe.parts:
             request |= part.broadcast(views[part.name]).nested(f"parts/{part.name}")
-        mean = RunningMean(self.model)
+        mean = recipe.server.combiner(self.model)
         for client, reply in self._ask("train", request, clients, number, 0, log):
             if not reply.section("model"):
                 log.skipped.append(client)
@@ -107,6 +111,7 @@ class Server:
         index: int,
         log: RoundLog,
     ) -> Iterator[tuple[str, Message]]:
+        """Leaves in `clients` those that replied."""
         version = f"{number}-{index}"
         shared |= Message(values={"exchange": exchange, "round": number, "state_to": version})
         requests = {
@@ -120,7 +125,9 @@ class Server:
             for client in clients
         }
         log.bytes_sent += shared.payload_bytes * len(clients)
+        clients.clear()
         for client, reply in self._transport.exchange(shared, requests):
+            clients.append(client)
             log.bytes_sent += reply.payload_bytes
             log.add(reply)
             if reply.values.get("state_saved"):

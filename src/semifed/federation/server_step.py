@@ -9,6 +9,7 @@ from torch import Tensor
 
 from semifed.core.message import Message, Weights
 from semifed.core.settings import Decay, NonNegative, Settings
+from semifed.federation.aggregation import RunningMean, TrimmedMean
 from semifed.federation.schedule import Schedule, schedule_factor
 from semifed.models.flat import Slot
 
@@ -38,6 +39,11 @@ class ServerStep(Settings):
     weighting: Literal["equal", "size", "pools"] = "size"
     """A client's weight in the mean: the same for all, or the images that it uses, or (`pools`)
     its share of the labelled images for the labelled loss and of the unlabelled for the rest."""
+    combine: Literal["mean", "median", "trimmed-mean"] = "mean"
+    """The last two work value by value, give every client the same weight, and withstand a
+    minority that sends anything at all."""
+    trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
+    """The share of the clients, rounded up, that `trimmed-mean` leaves out at each end."""
     optimizer: Literal["sgd", "adam", "muon"] = "sgd"
     """Treats the mean change as a step. `sgd` with lr 1 and no momentum takes the mean itself."""
     lr: NonNegative = 1.0
@@ -52,6 +58,11 @@ class ServerStep(Settings):
     """Rounds over which it first rises."""
     average: Decay = 0.0
     """The decay of a running average of the global model, which is then scored and saved."""
+
+    def combiner(self, start: Weights) -> RunningMean | TrimmedMean:
+        if self.combine == "mean":
+            return RunningMean(start)
+        return TrimmedMean(start, 0.5 if self.combine == "median" else self.trim)
 
     def apply(
         self,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from semifed.core.message import Message
+from semifed.core.message import Message, Weights
 from semifed.core.part import Part, Round, Turn, Update
 
 
@@ -18,7 +18,12 @@ class Scaffold(Part):
 
     def broadcast(self, server: Round) -> Message:
         zeros = torch.zeros_like(server.model.parameters)
-        return Message({"control": server.state.tensors.setdefault("control", zeros)})
+        control = server.state.tensors.get("control", zeros)
+        # A site that joins late adds a c_k of zero to the mean.
+        before = server.state.values.get("total_weight", server.total_weight)
+        server.state.values["total_weight"] = server.total_weight
+        server.state.tensors["control"] = control * (before / server.total_weight)
+        return Message({"control": server.state.tensors["control"]})
 
     def begin(self, turn: Turn) -> None:
         control = turn.inbox.tensors["control"]
@@ -39,6 +44,10 @@ class Scaffold(Part):
         own = (turn.scratch["total"] / turn.scratch["steps"]).cpu()
         turn.outbox.tensors["change"] = own - turn.state.tensors["control"]
         turn.state.tensors["control"] = own
+
+    def accepts(self, model: Weights, outbox: Message) -> bool:
+        change, like = outbox.tensors.get("change"), model.parameters
+        return change is not None and (change.shape, change.dtype) == (like.shape, like.dtype)
 
     def absorb(self, server: Round, update: Update) -> None:
         # Not in place: requests that are still to be sent hold this round's control.

@@ -21,6 +21,8 @@ from semifed.recipes.method import part_keys
 
 MAX_CLIENTS = 100_000
 MAX_IMAGE_SIZE = 1024
+AT_SITES = "<at the sites>"
+"""The data of a real run whose coordinator has none."""
 BASELINES = ("labels-only", "solo")
 
 

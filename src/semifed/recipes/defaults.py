@@ -48,6 +48,8 @@ def _optimisers(config: Config, situation: Situation) -> dict[str, Any]:
         "optimizer": optimiser,
         "weighting": "pools" if situation.draws_unlabelled else "size",
     }
+    if config.server.combine != "mean":
+        server["weighting"] = "equal"
     server |= styles.SERVERS[optimiser]
     if situation.has("teacher"):
         server.setdefault("average", 0.7)

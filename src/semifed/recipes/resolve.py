@@ -1,16 +1,22 @@
 """The last step from settings to a recipe, with the checks that need every setting."""
 
+import math
+
 from semifed.core.errors import SemifedError
 from semifed.federation.recipe import Recipe
 from semifed.methods.fedprox import FedProx
 from semifed.methods.moon import Moon
+from semifed.methods.scaffold import Scaffold
 from semifed.methods.vote import Vote
 from semifed.recipes.config import Config
 from semifed.recipes.method import Method
 
 
-def resolve(config: Config, method: Method, clients: int) -> tuple[Config, Recipe]:
-    """`config` with every part's settings spelt out, and its recipe."""
+def resolve(config: Config, method: Method, clients: int | None) -> tuple[Config, Recipe]:
+    """`config` with every part's settings spelt out, and its recipe.
+
+    The number of `clients` is None where sites can still join.
+    """
     parts = method.parts(config.part_sections)
     recipe = Recipe(
         rounds=config.rounds or 1,
@@ -23,7 +29,7 @@ def resolve(config: Config, method: Method, clients: int) -> tuple[Config, Recip
         precision=config.precision,
         seed=config.seed,
     )
-    _check(recipe, clients)
+    _check(recipe, clients or math.inf)
     if config.frozen:
         _check_frozen(config, recipe)
     sections = {part.name: part.model_dump(mode="json", exclude_none=True) for part in parts}
@@ -49,12 +55,17 @@ def _check_frozen(config: Config, recipe: Recipe) -> None:
             )
 
 
-def _check(recipe: Recipe, clients: int) -> None:
+def _check(recipe: Recipe, clients: float) -> None:
     if (recipe.clients_per_round or 0) > clients:
         raise SemifedError(
             f"clients_per_round is {recipe.clients_per_round}, but there are {clients} clients."
         )
     for part in recipe.parts:
+        if isinstance(part, Scaffold) and recipe.server.combine != "mean":
+            raise SemifedError(
+                "SCAFFOLD's control is a plain mean, through which one client could still steer "
+                "the rest. Leave out scaffold, or server.combine."
+            )
         if isinstance(part, FedProx) and recipe.local_steps == 1:
             raise SemifedError(
                 "FedProx does nothing in a turn of one step. Set local_steps to 2 or more."

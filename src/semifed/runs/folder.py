@@ -75,6 +75,25 @@ class RunFolder:
     def client_states(self) -> Path:
         return self.path / "checkpoint" / "clients"
 
+    @property
+    def charter(self) -> Path:
+        return self.path / "federation.json"
+
+    @property
+    def sites(self) -> Path:
+        return self.path / "sites.json"
+
+    @property
+    def own_site(self) -> Path:
+        return self.path / "own-site"
+
+    @property
+    def is_served(self) -> bool:
+        return self.manifest.exists() and self.charter.exists()
+
+    def snapshot(self, round_number: int) -> Path:
+        return self.snapshots / f"round-{round_number}.safetensors"
+
     def solo_model(self, index: int, client: str) -> Path:
         return (
             self.path
@@ -113,7 +132,9 @@ class RunFolder:
                 f"'{self.path}' already holds a run, and a run is never overwritten. "
                 "Choose another --out, or go on with it by `semifed resume`."
             )
-        if self.path.is_file() or any(path.name != _LOCK for path in self.path.glob("*")):
+        # A coordinator that stopped while it waited for its sites leaves these.
+        harmless = {self.path / _LOCK, self.own_site}
+        if self.path.is_file() or set(self.path.glob("*")) - harmless:
             raise SemifedError(
                 f"'{self.path}' exists and is not an empty folder. Choose another --out."
             )
@@ -145,6 +166,9 @@ class RunFolder:
                 f"The images or labels in '{config.data}' have changed since this run began, "
                 "so it cannot go on. Put them back as they were, or start a new run."
             )
+        self.describe(config, data_digest)
+
+    def describe(self, config: Config, data_digest: str) -> None:
         manifest = {
             "format": FORMAT,
             "versions": {name: version(name) for name in ("semifed", "torch")},

@@ -1,10 +1,8 @@
 """Simulated clients on long-lived worker processes, which map one copy of the data."""
 
 import itertools
-import os
 import pickle
 import queue
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +18,7 @@ from semifed.core.errors import SemifedError
 from semifed.core.message import Message
 from semifed.core.parallel import JOBS_IN_FLIGHT, batched, in_order
 from semifed.transports import frames
+from semifed.transports.children import start_child
 from semifed.transports.local import Simulation
 
 # Many small clients go several to a job, as long as their replies stay this small.
@@ -30,14 +29,7 @@ Job = list[tuple[str, Message]]
 
 class _Worker:
     def __init__(self) -> None:
-        # An uninstalled checkout must be importable there too.
-        search = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "semifed.transports.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, search))},
-        )
+        self._process = start_child("semifed.transports.worker")
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
         self.preamble: list[bytes] = []

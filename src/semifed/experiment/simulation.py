@@ -1,0 +1,171 @@
+"""A simulated federation: one data set dealt among clients, and the processes that play them."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from semifed.core.errors import SemifedError
+from semifed.core.hardware import cores, find_devices, native_precision, threads_for
+from semifed.core.progress import Reporter
+from semifed.data.catalogue import Catalogue, Split
+from semifed.data.decoding import typical_shape
+from semifed.data.findings import refuse_untrainable
+from semifed.data.images import Shape
+from semifed.data.partition import Partition
+from semifed.data.simulate import Layout, make_sites, named_sites
+from semifed.data.site import UNLABELLED, Site
+from semifed.data.views import StoredData
+from semifed.experiment.dataset import (
+    Dataset,
+    decode_and_hold_out,
+    label_budget,
+    refuse_unscorable,
+    store,
+)
+from semifed.experiment.first_model import first_model
+from semifed.experiment.model_choice import choose_model
+from semifed.experiment.plan import Plan, clients_that_train, settle
+from semifed.federation.transport import Transport
+from semifed.recipes.config import Config
+from semifed.recipes.request import Request
+from semifed.runs.folder import RunFolder
+from semifed.runs.saved_model import SavedModel
+from semifed.transports.local import LocalTransport, Simulation
+from semifed.transports.pool import PoolTransport
+
+
+@dataclass(frozen=True)
+class SimulatedPlan(Plan):
+    dataset: Dataset
+    stored: StoredData
+    sites: list[Site]
+    devices: list[torch.device]
+
+
+def make_plan(
+    request: Request, catalogue: Catalogue, network: nn.Module | None, reporter: Reporter
+) -> SimulatedPlan:
+    config = request.config
+    devices = find_devices(config.device)
+    refuse_untrainable(catalogue)
+    earlier = SavedModel.find(config.init) if config.init else None
+    spec = choose_model(
+        config,
+        catalogue.classes,
+        lambda: typical_shape(catalogue),
+        request.active_parts(),
+        earlier,
+        devices[0],
+        reporter,
+    )
+    model = first_model(spec, config, network, earlier)
+    seen = earlier.membership if earlier else None
+    dataset = decode_and_hold_out(
+        catalogue, Shape(spec.side, spec.channels, spec.crop), config, seen, reporter
+    )
+    refuse_untrainable(dataset.catalogue)
+    refuse_unscorable(dataset, config, seen)
+    labels, calibrate = label_budget(dataset.catalogue, config)
+    sites = _make_sites(request, dataset, labels)
+    if request.partition.names_sites and catalogue.sites is not None:
+        config = _with_named_sites(config, len(named_sites(catalogue)[1]))
+    pools = {site.name: site.pool_sizes for site in sites}
+    config, recipe = settle(
+        request,
+        config.updated({"calibrate": calibrate} | _hardware(config, devices)),
+        spec,
+        pools,
+        len(dataset.catalogue.rows(Split[config.score_on.upper()], labelled=True)),
+        reporter,
+        mirror=catalogue.mirror,
+        simulated=True,
+    )
+    clients = clients_that_train(request, pools, Reporter(quiet=True))
+    chosen = [key for key in ("workers", "threads") if getattr(config, key) is None]
+    config = config.updated(
+        _processes(config, devices, len(clients)) | {"defaulted": [*config.defaulted, *chosen]}
+    )
+    return SimulatedPlan(
+        config,
+        recipe,
+        spec,
+        model,
+        solo=clients if request.method.arrangement == "solo" else [],
+        names_sites=request.partition.names_sites and len(sites) > 1,
+        dataset=dataset,
+        stored=store(config, model, dataset, devices[0], reporter),
+        sites=sites,
+        devices=devices,
+    )
+
+
+@contextmanager
+def simulated_clients(plan: SimulatedPlan, folder: RunFolder) -> Iterator[Transport]:
+    config = plan.config
+    simulation = Simulation(
+        plan.recipe,
+        copy.deepcopy(plan.trained_part),
+        plan.stored,
+        plan.sites,
+        folder.client_states.absolute(),
+        config.threads or 1,
+        config.deterministic,
+    )
+    if config.workers == 1:
+        yield LocalTransport(simulation.responder(plan.devices[0]))
+    else:
+        with closing(PoolTransport(config.workers or 1)) as pool:
+            pool.load(simulation, plan.devices)
+            yield pool
+
+
+def _make_sites(request: Request, dataset: Dataset, labels: int) -> list[Site]:
+    config = request.config
+    layout = Layout(
+        request.partition,
+        config.clients,
+        labels,
+        config.labels_at,
+        config.balanced_labels,
+        config.dirichlet_rule,
+        config.seed,
+    )
+    if request.method.arrangement == "central":
+        layout = replace(layout, partition=Partition.parse("iid"), clients=1, labels_at="clients")
+    sites = make_sites(dataset.catalogue, layout)
+    kept = sum((site.labels != UNLABELLED).sum() for site in sites)
+    if kept < labels and config.labels != "all":
+        raise SemifedError(
+            f"The sites that --labels-at {config.labels_at} picks hold only {kept:,} labels. "
+            "Ask for fewer --labels, or for more sites."
+        )
+    return sites
+
+
+def _with_named_sites(config: Config, sites: int) -> Config:
+    if config.given().get("clients", sites) != sites and not config.preset:
+        raise SemifedError(
+            f"The data names {sites} sites, so --clients {config.clients} cannot apply. "
+            "Leave it out."
+        )
+    return config.updated({"clients": sites})
+
+
+def _hardware(config: Config, devices: list[torch.device]) -> dict[str, Any]:
+    precision = native_precision(devices[0]) if config.precision == "auto" else config.precision
+    return {
+        "device": config.device if ":" in config.device else devices[0].type,
+        "precision": precision,
+    }
+
+
+def _processes(config: Config, devices: list[torch.device], clients: int) -> dict[str, Any]:
+    at_once = min(clients, config.clients_per_round or clients)
+    threads = config.threads or threads_for(devices[0], at_once)
+    workers = max(1, cores() // threads) if devices[0].type == "cpu" else len(devices)
+    return {"threads": threads, "workers": min(at_once, config.workers or workers)}

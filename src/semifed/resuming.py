@@ -1,0 +1,36 @@
+"""`resume`, for a simulated run and a real one alike."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from semifed.core.errors import SemifedError
+from semifed.core.part import Part
+from semifed.deployment.serving import resume_serving
+from semifed.experiment.launch import resume_simulation
+from semifed.experiment.result import Result
+from semifed.runs.folder import RunFolder
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    data: Any = None,
+    model: nn.Module | None = None,
+    parts: Sequence[Part] = (),
+    quiet: bool = False,
+) -> Result:
+    """Go on from the last checkpoint, to the same weights as if the run had never stopped.
+
+    Objects that were passed to `run` must be passed again. `data` may also be a new path of the
+    same data. A real run listens for its sites again.
+    """
+    run = RunFolder.open(os.fspath(folder))
+    if not run.is_served:
+        return resume_simulation(run, workers, data, model, parts, quiet)
+    if workers or data is not None:
+        raise SemifedError("This run is at real sites, so it takes neither --workers nor --data.")
+    return resume_serving(run, quiet=quiet)

@@ -1,0 +1,1 @@
+"""Clients on other machines, which come and go. Any link that carries bytes will do."""
