@@ -3,7 +3,6 @@ import torch
 from helpers import Federation, make_sites
 
 from semifed import Message, Weights
-from semifed.core.message import Weights
 from semifed.federation.local_training import LocalTraining
 from semifed.federation.recipe import Recipe
 from semifed.federation.roster import Member, Roster

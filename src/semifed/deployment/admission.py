@@ -33,6 +33,10 @@ class Admission:
         self.counted[name] = totals
         self.members[name] = Member(**totals.model_dump())
 
+    def roll(self) -> dict[str, Member]:
+        """In an order that does not depend on who came first."""
+        return dict(sorted(self.members.copy().items()))
+
     def greet(self, *, wants_classes: bool) -> None:
         self._add(terms.Greeting(wants_classes=wants_classes).as_message(), self._introduced)
 

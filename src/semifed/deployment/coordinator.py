@@ -146,7 +146,7 @@ class Coordinator:
             labelled_sites=sum(bool(own.labelled) for own in members.values()),
         )
         self._admission.on_joining = self._record_member
-        self._hub.on_status = lambda statuses: write_json(self._folder.sites, statuses)
+        self._hub.publish_statuses(lambda statuses: write_json(self._folder.sites, statuses))
         self._admission.brief(asked, Message(dict(plan.model.state_dict())))
 
     def _record_member(self, name: str) -> None:
@@ -178,7 +178,7 @@ class Coordinator:
         )
         threads = config.threads or threads_for(torch.device("cpu"), config.clients)
         with torch_settings(threads), divergence_advice(folder):
-            training = Training(plan, folder, transport, admission.members.copy, transport.remarks)
+            training = Training(plan, folder, transport, admission.roll, transport.remarks)
             summary = training.run("Round", self._reporter)
         write_json(folder.summary, summary | {"notes": self._reporter.notes})
 

@@ -1,5 +1,6 @@
 """What the server knows of its clients: totals, and the weights that follow from them."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -33,7 +34,7 @@ class Roster:
         }
         self._pools = {name: sizes for name, sizes in pools.items() if any(sizes)}
         self._totals = [sum(sizes[pool] for sizes in pools.values()) for pool in (0, 1)]
-        self.total_weight = sum(map(self.weight, self._pools))
+        self.total_weight = math.fsum(map(self.weight, self._pools))
 
     def __len__(self) -> int:
         return len(self._pools)

@@ -24,7 +24,8 @@ class Journal:
     def __init__(self, folder: RunFolder, servers: Sequence[Server], interval: float) -> None:
         """Puts `servers` and the log back to the last checkpoint, if there is one."""
         self._folder, self._servers, self._interval = folder, servers, interval
-        self._store = StateStore(folder.client_states)
+        # Real sites keep their own state.
+        self._store = None if folder.is_served else StateStore(folder.client_states)
         self.round = self.bytes_sent = 0
         self.checkpoint_seconds = 0.0
         self._saved_at = self._began = time.monotonic()
@@ -62,7 +63,8 @@ class Journal:
         }
         checkpoint = Message(values=progress)
         for index, server in enumerate(self._servers):
-            self._store.flush(server.state_versions)
+            if self._store:
+                self._store.flush(server.state_versions)
             checkpoint |= server.snapshot().nested(f"server-{index}")
         write_atomically(self._folder.checkpoint, checkpoint.to_bytes())
         for server in self._servers:
@@ -76,7 +78,8 @@ class Journal:
         self.save()
         for server in self._servers:
             for client, version in server.state_versions.items():
-                self._store.prune(client, {version})
+                if self._store:
+                    self._store.prune(client, {version})
 
     def _restore(self) -> int:
         try:

@@ -63,7 +63,7 @@ class Hub:
         self.is_open = False
         """Whether the steps are complete, so that a site which has done them can work."""
         self.tasks: dict[str, Task] = {}
-        self.on_status: Callable[[dict[str, str]], None] = lambda statuses: None
+        self._publish: Callable[[dict[str, str]], None] = lambda statuses: None
         self._invited, self._tell = invited, tell
         self._sessions: dict[str, Session] = {}
         self._replaced: set[str] = set()
@@ -119,7 +119,13 @@ class Hub:
                 self._tell(f"Site '{name}' is {status.removesuffix('.')}.")
         if statuses != self._statuses:
             self._statuses = statuses
-            self.on_status(statuses)
+            self._publish(statuses)
+
+    def publish_statuses(self, publish: Callable[[dict[str, str]], None]) -> None:
+        """Now, and whenever one changes."""
+        with self.changed:
+            self._publish = publish
+            publish(self._statuses)
 
     def offer(self, tasks: Mapping[str, Task]) -> None:
         with self.changed:
