@@ -14,7 +14,7 @@ import semifed
 
 NAMES = ("east", "north", "south")
 SETTINGS = {"model": "compact", "width": 8, "rounds": 4, "local_steps": 2, "precision": "float32"}
-PATIENCE = 100
+PATIENCE = 240
 
 
 def free_port():

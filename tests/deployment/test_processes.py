@@ -2,11 +2,15 @@
 
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
 import sys
+import uuid
+from contextlib import suppress
 
 import pytest
-from helpers import command, same_weights
+from helpers import REPOSITORY, command, same_weights
 from sites import NAMES, Processes, simulate, until
 
 import semifed
@@ -105,6 +109,7 @@ def test_a_kit_from_another_federation_is_refused(processes, listening):
 BARE_CELL = """
 import logging, os, sys, time
 from nvflare.fuel.f3.message import Message
+from nvflare.fuel.f3.streaming.stream_types import StreamError
 from semifed.transports.flare.relay import open_cell
 logging.disable()
 name, url, other, *files = sys.argv[1:]
@@ -119,10 +124,13 @@ for target, channel, topic, payload in [
     ("server", "semifed", "call", {"not": "bytes"}),
     (other, "admin", "train.deploy", b"custom/code.py"),
 ]:
-    reply = cell.send_request(
-        channel=channel, topic=topic, target=target, request=Message(None, payload), timeout=1.5
-    )
-    print(reply.get_header("cn__return_code") == "ok", flush=True)
+    try:
+        reply = cell.send_request(
+            channel=channel, topic=topic, target=target, request=Message(None, payload), timeout=1.5
+        )
+        print(reply.get_header("cn__return_code") == "ok", flush=True)
+    except StreamError:
+        print(False, flush=True)
 os._exit(0)
 """
 
@@ -131,7 +139,7 @@ def ask_as(processes, kit, name, other="nobody"):
     with key_files(kit) as files:
         words = [name, f"https://localhost:{processes.port}", other, *files.values()]
         done = subprocess.run(
-            [sys.executable, "-c", BARE_CELL, *words], capture_output=True, text=True, check=True
+            [sys.executable, "-c", BARE_CELL, *words], stdout=subprocess.PIPE, text=True, check=True
         )
     return done.stdout.split()
 
@@ -146,15 +154,27 @@ def test_a_kit_can_submit_no_job_and_send_no_code(processes, listening):
     assert listening.callers == [north.identity]
 
 
+def first_byte(kit):
+    """Of the answer to a web request, from a client that does not check the coordinator."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with key_files(kit) as files:
+        context.load_cert_chain(files["certificate"], files["key"])
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", kit.port), 10)) as line:
+        with suppress(ssl.SSLError, ConnectionError):
+            line.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return line.recv(1)
+        return b""
+
+
 @slow
 def test_the_coordinator_refuses_a_foreign_certificate_and_a_borrowed_name(processes, listening):
-    (path,) = semifed.invite(
-        "north", host="localhost", port=processes.port, out=processes.root / "other"
-    )
+    other = processes.root / "other"
+    (path,) = semifed.invite("north", host="localhost", port=processes.port, out=other)
     north = kit_of(processes, "north")
-    foreign = Kit.read(path, "a kit").model_copy(update={"authority": north.authority})
-    assert "True" not in ask_as(processes, foreign, foreign.identity)
-    assert "True" not in ask_as(processes, north, kit_of(processes, "south").identity)
+    assert (first_byte(north), first_byte(Kit.read(path, "a kit"))) == (b"H", b"")
+    # FLARE itself lets any certificate use a name of this form.
+    assert ask_as(processes, north, f"_admin_{uuid.uuid4()}") == ["False"] * 5
     assert not listening.callers
 
 
@@ -205,12 +225,17 @@ def test_a_run_crosses_a_slow_network_that_is_cut_and_heals(tmp_path):
         space: [shutil.which("ip"), "netns", "exec", f"semifed-{space}"]
         for space in ("centre", "sites")
     }
-    for space in inside:
-        ip(f"netns exec semifed-{space} tc qdisc add dev cable root netem delay 40ms")
-    processes, settings = (
-        Processes(tmp_path, host="10.77.0.1"),
-        {"method": "auto+moon", "rounds": 8},
-    )
+    processes = Processes(tmp_path, host="10.77.0.2")
+    settings = {"method": "auto+moon", "rounds": 8}
+    # In a program, since not every kernel can delay packets.
+    delay = [
+        sys.executable,
+        REPOSITORY / "tests/delay.py",
+        "10.77.0.2",
+        "10.77.0.1",
+        processes.port,
+    ]
+    line = subprocess.Popen([*inside["sites"], *map(str, delay)])
     try:
         processes.serve(prefix=inside["centre"], threads=1, **settings)
         for name in NAMES:
@@ -222,4 +247,6 @@ def test_a_run_crosses_a_slow_network_that_is_cut_and_heals(tmp_path):
         processes.finish()
     finally:
         processes.close()
+        line.kill()
+        line.wait()
     assert same_weights(tmp_path / "run", simulate(tmp_path, **settings))

@@ -90,13 +90,16 @@ class _Relay:
         if self._serves:
             self._unanswered.pop(call).set_result(make_reply(ReturnCode.OK, body=payload))
             return
-        reply = self._cell.send_request(
-            channel=CHANNEL,
-            topic=TOPIC,
-            target=COORDINATOR,
-            request=Message(None, payload),
-            timeout=SECONDS_WITHOUT_PROGRESS,
-        )
+        try:
+            reply = self._cell.send_request(
+                channel=CHANNEL,
+                topic=TOPIC,
+                target=COORDINATOR,
+                request=Message(None, payload),
+                timeout=SECONDS_WITHOUT_PROGRESS,
+            )
+        except Exception:  # Whatever it was, the parent's remedy is a new connection.
+            reply = make_reply(ReturnCode.COMM_ERROR)
         if reply.get_header(MessageHeaderKey.RETURN_CODE) == ReturnCode.OK:
             self._tell_parent(reply.payload, kind="answer", call=call)
         else:
