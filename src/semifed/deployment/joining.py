@@ -64,7 +64,7 @@ def join(
     with closing(Caller(credentials)) as caller:
         participant = Participant(
             credentials.site,
-            read_data(own.data if is_path else data, own),
+            read_data(str(own.data) if is_path else data, own),
             own,
             Policy(share_model, share_class_scores, tuple(allow), fewest_images),
             folder,

@@ -56,7 +56,7 @@ class SiteFolder:
 
     def write_down(self, request: Message, reply: Message) -> None:
         """Before it is sent, so that the record never lacks anything."""
-        line = {
+        line: dict[str, Any] = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "asked": request.values.get("exchange"),
             **{key: request.values[key] for key in ("round", "split") if key in request.values},

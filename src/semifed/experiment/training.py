@@ -45,10 +45,10 @@ class Training:
         self._flat = FlatModel(plan.trained_part, torch.device("cpu"))
         self._members = roll()
         start = self._flat.weights()
-        federations = [{name: self._members[name]} for name in plan.solo] or [self._members]
+        alone: list[Mapping[str, Member]] = [{name: self._members[name]} for name in plan.solo]
         self._servers = [
             Server(plan.recipe, start, self._flat.slots, members, transport)
-            for members in federations
+            for members in alone or [self._members]
         ]
         self._journal = Journal(folder, self._servers, plan.config.checkpoint_seconds)
 

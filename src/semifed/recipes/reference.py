@@ -39,9 +39,17 @@ STYLES = {
 LENGTH = """
 The number of rounds and local steps follows from a budget of work that grows with `effort` and
 with the square root of the number of images. Each method gets about the same time, so a cheaper
-one takes more steps; set `rounds` and `local_steps` to compare at equal steps. A frozen backbone
-takes 60 rounds times `effort`. `server.weighting` is `pools` for a method that trains on
-unlabelled batches, and `augment.shift` is a sixteenth of the image's side.
+one sees more images; set `rounds`, `local_steps` and the batch sizes to compare at equal steps. A
+frozen backbone takes 60 rounds times `effort`. `server.weighting` is `pools` for a method that
+trains on unlabelled batches, and `augment.shift` is a sixteenth of the image's side. FixMatch's and
+SAGE's thresholds are lowered by 1.5 times `client.label_smoothing`.
+
+`compact` spends its budget within 300 rounds: first on batches of up to 256 images, then on more
+local steps. Its `width` grows with the fourth root of `effort`. Under `auto` a round draws four
+unlabelled images for each labelled one, wherever the labels are. Augmentation follows the passes
+over the images. From 12 passes over the labelled ones, they get the strong view too. Under `auto`
+and with labels alone, that view has one operation, a `magnitude` of 0.7 and a `cutout` of 0.4 until
+the run makes 60 passes.
 """
 
 
@@ -71,6 +79,7 @@ def _lines() -> Iterator[str]:
     yield "\n## Defaults by model\n\n| Model | Server | Other defaults |\n| --- | --- | --- |"
     for name, style in STYLES.items():
         own = [_assignments("client", style.client), _assignments("augment", style.augment)]
+        own += [_assignments("teacher", style.teacher)]
         own += [f"`clients_per_round={style.most_clients}`" * bool(style.most_clients)]
         yield f"| {name} | `{style.server_optimizer}` | {', '.join(filter(None, own))} |"
     yield "\n| Optimiser | Brings |\n| --- | --- |"

@@ -27,7 +27,7 @@ class _Packet(Settings):
     @classmethod
     def unpack(cls, packet: bytes) -> tuple[Self, list[bytes]]:
         """Raises ValueError if it is not one."""
-        buffer, pieces = io.BytesIO(packet), []
+        buffer, pieces = io.BytesIO(packet), list[bytes]()
         try:
             while not pieces or buffer.tell() < len(packet):
                 pieces.append(frames.receive(buffer))
