@@ -2,10 +2,11 @@
 
 import shutil
 import threading
+import time
 
 import pytest
 import torch
-from helpers import same_weights
+from helpers import same_weights, write_photos
 from sites import NAMES, simulate, until
 
 import semifed
@@ -96,7 +97,7 @@ def test_a_site_is_invited_and_removed_during_a_run(threads):
         until(
             lambda: (
                 "odd" in threads.outcomes
-                and "west" in (threads.root / "run/federation.json").read_text()
+                and "west" in (threads.root / "run/charter.json").read_text()
             )
         )
 
@@ -123,6 +124,7 @@ BAD_REPLIES = [
     (changed("parts/scaffold/change", lambda t: t[:1]), "scaffold has the wrong shapes"),
     (changed("model/parameters", lambda t: t * torch.nan), "not finite"),
     (changed("model/parameters", lambda t: t * 1e6), "absurdly large"),
+    (changed("parts/scaffold/change", lambda t: t + 1e9), "absurdly large"),
     (lambda reply: reply | Message(values={"means": {"accuracy": 1.0}}), "the coordinator's"),
     (lambda reply: Message(values={"means": "none"}), "malformed"),
 ]
@@ -175,3 +177,50 @@ def test_no_round_is_taken_without_its_quorum(threads):
     with pytest.raises(SemifedError, match=r"Too few sites.*'north' \(it holds values"):
         threads.result()
     assert len((threads.root / "run/metrics.jsonl").read_text().splitlines()) == 1
+
+
+@four_sites
+def test_a_weight_that_dwarfs_the_others_is_dropped(threads):
+    def boast(request, reply):
+        if request.values["exchange"] == "prepare":
+            reply.values["labelled"] = 2_000_000
+
+    threads.tamper["west"] = boast
+    threads.serve(rounds=1)
+    threads.join(*FOUR)
+    assert "weight is absurd" in threads.result().history[0]["dropped"]["west"]
+
+
+def test_a_new_site_replaces_one_that_is_lost_for_good(threads):
+    shutil.copytree(threads.root / "data/north", threads.root / "data/west")
+    threads.tamper["north"] = in_round(2, die)
+    threads.serve(method="moon")
+    threads.join(*NAMES)
+    until(lambda: "north" in threads.outcomes)
+    semifed.uninvite("north", out=threads.federation)
+    semifed.invite("west", out=threads.federation)
+    threads.join("west")
+    history = threads.result().history
+    assert [line["clients"] for line in history[1:]] == [["east", "south", "west"]] * 3
+    assert "absent" not in history[-1]
+
+
+def test_sites_that_all_miss_the_deadline_still_vote_and_score(threads):
+    simulated = simulate(threads.root, method="semifed")
+    for name in NAMES:
+        threads.tamper[name] = in_round(2, lambda reply: time.sleep(2.5))
+    threads.serve(method="semifed", deadline=2)
+    threads.join(*NAMES, share_model=True)
+    assert same_weights(threads.result(), simulated)
+    assert threads.result().history[1]["accepted"] == simulated.history[1]["accepted"]
+
+
+@four_sites
+def test_the_run_outlives_the_only_site_with_validation_images(threads):
+    write_photos(threads.root / "data/west/val", 9, unlabelled=0, seed=7)
+    threads.tamper["west"] = in_round(2, die)
+    threads.serve(deadline=3, wait=3)
+    threads.join(*FOUR)
+    history = threads.result().history
+    assert "validation_accuracy" in history[0]
+    assert history[-1].keys() & {"accuracy", "validation_accuracy"} == {"accuracy"}

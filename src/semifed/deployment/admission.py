@@ -34,8 +34,11 @@ class Admission:
         self.members[name] = Member(**totals.model_dump())
 
     def roll(self) -> dict[str, Member]:
-        """In an order that does not depend on who came first."""
-        return dict(sorted(self.members.copy().items()))
+        """Without removed sites, and in an order that does not depend on who came first."""
+        with self._hub.changed:
+            return {
+                name: self.members[name] for name in self._hub.invited() if name in self.members
+            }
 
     def greet(self, *, wants_classes: bool) -> None:
         self._add(terms.Greeting(wants_classes=wants_classes).as_message(), self._introduced)

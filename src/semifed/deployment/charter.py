@@ -5,9 +5,10 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from semifed.core.settings import Count, Settings
-from semifed.deployment.terms import FEWEST_REPLIERS, Totals
+from semifed.deployment.terms import Totals
 from semifed.models.spec import ModelSpec
 from semifed.runs.folder import RunFolder, read_json, write_json
+from semifed.transports.remote.transport import FEWEST_REPLIERS
 
 
 class Rules(Settings):

@@ -138,11 +138,12 @@ class Coordinator:
         )
 
     def _brief(self, plan: Plan) -> None:
-        members = self._charter.members
+        invited = self._hub.invited()
+        members = {name: own for name, own in self._charter.members.items() if name in invited}
         asked = terms.TrainingTerms(
             **plan.config.model_dump(include=set(terms.TrainingTerms.model_fields)),
             quorum=self._order.rules.quorum,
-            sites=len(members),
+            sites=max(1, len(members)),
             labelled_sites=sum(bool(own.labelled) for own in members.values()),
         )
         self._admission.on_joining = self._record_member
@@ -161,7 +162,8 @@ class Coordinator:
     def _train(self, plan: Plan) -> None:
         admission, config, folder = self._admission, plan.config, self._folder
         ready = admission.gather(admission.has_labels, self._charter.members)
-        self._amend(members={name: admission.counted[name] for name in admission.members})
+        with self._hub.changed:
+            self._amend(members={name: admission.counted[name] for name in admission.members})
         self._reporter.say(
             f"{config.method} with {config.model}: {counted(len(ready), 'site')}, "
             f"{len(plan.spec.classes):,} classes, {counted(plan.recipe.rounds, 'round')}. "
@@ -171,7 +173,7 @@ class Coordinator:
             self._hub,
             plan.recipe,
             len(plan.spec.classes),
-            admission.members,
+            admission.roll,
             admission.sharing,
             self._order.rules.quorum,
             self._reporter,

@@ -71,6 +71,8 @@ class Participant:
 
     def _introduce(self, request: Message) -> Message:
         catalogue = self._catalogue
+        # Already here, so that a site that will decline adds no class to the run.
+        self._policy.check_size(len(catalogue.rows(Split.TRAIN)))
         return terms.Introduction(
             classes=tuple(catalogue.classes) * terms.Greeting.read(request).wants_classes,
             side=self._shape.side,
@@ -104,7 +106,7 @@ class Participant:
             unlabelled=unlabelled,
             held_out={name: len(own) for name, (own, _) in held_out.items()},
         )
-        self._policy.check_size(self._totals)
+        self._policy.check_size(len(rows))
         self._folder.check_data(asked.run, self._dataset.digest)
         return self._totals.as_message()
 

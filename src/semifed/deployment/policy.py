@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 
 from semifed.core.errors import SemifedError
-from semifed.deployment.terms import FEWEST_IMAGES, FEWEST_REPLIERS, Totals, TrainingTerms
+from semifed.deployment.terms import FEWEST_IMAGES, Totals, TrainingTerms
 from semifed.federation.recipe import Recipe
 from semifed.methods.vote import Vote
 from semifed.models.spec import BUILT_IN
 from semifed.recipes.method import METHODS
+from semifed.transports.remote.transport import FEWEST_REPLIERS
 
 # timm also takes addresses of repositories and folders. This leaves only its own list.
 LISTED_BACKBONE = re.compile(r"timm:\w+(\.[\w-]+)?")
@@ -44,8 +45,8 @@ class Policy:
                 "its name."
             )
 
-    def check_size(self, totals: Totals) -> None:
-        if 0 < totals.labelled + totals.unlabelled < self.fewest_images:
+    def check_size(self, images: int) -> None:
+        if 0 < images < self.fewest_images:
             raise DeclinedError(
                 f"The site has under {self.fewest_images} training images, and an update made "
                 "from so "
@@ -53,8 +54,8 @@ class Policy:
             )
 
     def check_exposure(self, terms: TrainingTerms, recipe: Recipe, totals: Totals) -> None:
-        if 0 < totals.labelled < self.fewest_images and not recipe.uses_unlabelled:
-            self.check_size(totals.model_copy(update={"unlabelled": 0}))
+        if not recipe.uses_unlabelled:
+            self.check_size(totals.labelled)
         if self.share_model:
             return
         if any(isinstance(part, Vote) for part in recipe.parts):

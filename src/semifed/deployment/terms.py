@@ -16,8 +16,6 @@ from semifed.federation.server_step import ServerStep
 from semifed.models.spec import ModelSpec
 from semifed.recipes.config import Amount
 
-FEWEST_REPLIERS = 3
-"""With two, each could subtract itself from the mean and see the other's model."""
 FEWEST_IMAGES = 20
 MAX_CLASSES = 100_000
 
@@ -88,7 +86,7 @@ class TrainingTerms(_Said):
     deterministic: bool
     quorum: Count
     sites: Count
-    labelled_sites: Count
+    labelled_sites: Annotated[int, Field(ge=0)]
 
 
 class Consent(_Said):

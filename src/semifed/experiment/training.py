@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
 from semifed.data.site import HoldOut
 from semifed.experiment.plan import Plan
@@ -15,7 +16,7 @@ from semifed.federation.roster import Member
 from semifed.federation.round_log import RoundLog
 from semifed.federation.scores import Verdict, wilson_interval
 from semifed.federation.server import Server
-from semifed.federation.transport import Transport
+from semifed.federation.transport import RosterChangedError, Transport
 from semifed.models.flat import FlatModel
 from semifed.models.storage import save_model, save_weights
 from semifed.runs.checkpoint import Journal
@@ -64,7 +65,7 @@ class Training:
                 if number == rounds or number % (config.eval_every or 1) == 0:
                     scores = self._score(final=number == rounds)
                     line |= self._accuracies(scores)
-                    accuracy = f"accuracy {line['accuracy']:.1%}"
+                    accuracy = f"accuracy {line['accuracy']:.1%}" if "accuracy" in line else ""
                 self._snapshot(number)
                 journal.record({**line, **self._remarks()})
                 loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
@@ -90,8 +91,11 @@ class Training:
             self._members = members
             self._servers[0].enrol(members)
         log = RoundLog()
-        for own in self._each(lambda server: server.play_round(number)):
-            log.merge(own)
+        try:
+            for own in self._each(lambda server: server.play_round(number)):
+                log.merge(own)
+        except RosterChangedError:
+            return self._play(number)
         if self._plan.solo:
             log.bytes_sent = 0
         return {"round": number, **log.line()}
@@ -104,14 +108,20 @@ class Training:
     def _score(self, *, final: bool) -> dict[HoldOut, list[Verdict]]:
         """For each hold-out in use, each server's scores."""
         splits: tuple[HoldOut, ...] = ("validation", "test")
-        scores = {}
+        scores: dict[HoldOut, list[Verdict]] = {}
         for split in splits[: splits.index(self._plan.config.score_on) + 1]:
             if judges := [
                 name for name, member in self._members.items() if member.held_out.get(split)
             ]:
-                scores[split] = self._each(
+                verdicts = self._each(
                     partial(Server.evaluate, split=split, judges=judges, final=final)
                 )
+                scores |= {split: verdicts} if verdicts[0].total.images else {}
+        if final and self._plan.config.score_on not in scores:
+            raise SemifedError(
+                f"No site with {self._plan.config.score_on} images is there to score the model. "
+                "Every finished round is saved. Resume the run when one is."
+            )
         return scores
 
     def _accuracies(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, float]:
@@ -119,13 +129,14 @@ class Training:
             split: fmean(v.total.accuracy for v in verdicts) for split, verdicts in scores.items()
         }
         validation = {"validation_accuracy": means["validation"]} if "validation" in means else {}
-        return {"accuracy": means[self._plan.config.score_on], **validation}
+        score_on = self._plan.config.score_on
+        return ({"accuracy": means[score_on]} if score_on in means else {}) | validation
 
     def _conclude(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, Any]:
         plan, journal = self._plan, self._journal
         for index, server in enumerate(self._servers):
             spec, path = plan.spec, self._folder.model
-            if plan.config.calibrate:
+            if plan.config.calibrate and "validation" in scores:
                 spec = spec.model_copy(
                     update={"temperature": scores["validation"][index].total.best_temperature}
                 )

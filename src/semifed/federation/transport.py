@@ -6,6 +6,10 @@ from typing import Protocol
 from semifed.core.message import Message
 
 
+class RosterChangedError(Exception):
+    """A round's training cannot finish with the clients that it began with. Nothing has changed."""
+
+
 class Transport(Protocol):
     def exchange(
         self, shared: Message, requests: Mapping[str, Message]

@@ -77,7 +77,7 @@ class RunFolder:
 
     @property
     def charter(self) -> Path:
-        return self.path / "federation.json"
+        return self.path / "charter.json"
 
     @property
     def sites(self) -> Path:
@@ -133,7 +133,7 @@ class RunFolder:
                 "Choose another --out, or go on with it by `semifed resume`."
             )
         # A coordinator that stopped while it waited for its sites leaves these.
-        harmless = {self.path / _LOCK, self.own_site}
+        harmless = {self.path / _LOCK, self.own_site, self.charter}
         if self.path.is_file() or set(self.path.glob("*")) - harmless:
             raise SemifedError(
                 f"'{self.path}' exists and is not an empty folder. Choose another --out."

@@ -92,6 +92,11 @@ class Hub:
         overdue = session.working_on and time.monotonic() - session.working_since > self.deadline
         return bool(overdue or session.was_slow)
 
+    def is_busy_with_other(self, name: str) -> bool:
+        """Than the task that is now on offer to it."""
+        session, task = self._sessions.get(name), self.tasks.get(name)
+        return bool(session and task and session.working_on not in (None, task.ticket))
+
     def status(self, name: str) -> str:
         session = self._sessions.get(name)
         if session is None:

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
@@ -11,10 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from semifed.core.errors import SemifedError
 from semifed.core.message import Message, Weights
 from semifed.core.part import Part
+from semifed.federation.roster import Member
 from semifed.federation.scores import TEMPERATURES
 
 # Honest changes differ by the ratio of the sites' steps, at most.
-ABSURD_CHANGE = 1000
+ABSURD_RATIO = 1000
 OWN_LOG_KEYS = re.compile(r"round|clients|skipped|dropped|absent|seconds|bytes_sent|.*accuracy")
 
 Total = Annotated[int, Field(ge=0, le=10**12)]
@@ -67,18 +69,33 @@ def check_scores(reply: Message, images: int, classes: int) -> None:
         raise SemifedError("its scores do not add up")
 
 
+def check_claim(name: str, members: Mapping[str, Member]) -> None:
+    """A site's weight in the average and in the score is only its own word."""
+    if name not in members:
+        raise SemifedError("it has been removed")
+    sizes = {
+        key: member.labelled + member.unlabelled + sum(member.held_out.values())
+        for key, member in members.items()
+    }
+    own = sizes.pop(name)
+    if own > ABSURD_RATIO * max(sizes.values(), default=own):
+        raise SemifedError(f"its weight is absurd: it claims {own:,} images")
+
+
 def absurd_changes(replies: Mapping[str, Message], start: Weights) -> list[str]:
-    """Those whose parameters or statistics moved far more than the others' did."""
-    models = {name: Weights.read(r, "model") for name, r in replies.items() if r.section("model")}
+    """Those with a change, to the model or for a part, far longer than the others' are."""
+    before = start.as_message("model").tensors
+    lengths: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, reply in replies.items():
+        for key, tensor in reply.tensors.items():
+            if tensor.is_floating_point():
+                lengths[key][name] = float((tensor.float() - before.get(key, 0)).norm())
     absurd = set()
-    for field in ("parameters", "buffers"):
-        before = getattr(start, field)
-        lengths = {name: float(getattr(own, field).dist(before)) for name, own in models.items()}
-        for name, length in lengths.items():
-            others = [other for key, other in lengths.items() if key != name and other]
-            if length == torch.inf or (
-                others and length > ABSURD_CHANGE * statistics.median_high(others)
-            ):
+    for by_site in lengths.values():
+        for name, length in by_site.items():
+            others = [other for key, other in by_site.items() if key != name and other]
+            usual = statistics.median_high(others or [length])
+            if length == torch.inf or length > ABSURD_RATIO * usual:
                 absurd.add(name)
     return sorted(absurd)
 
