@@ -142,14 +142,14 @@ class Round:
     rounds: int
     clients: int
     """The size of the whole federation."""
-    total_weight: float
-    """The sum of all clients' weights, which changes when a real site joins late."""
     model: Weights
     average: Weights
     """The running average of the global model; the model itself where none is kept."""
     state: Message
     """Kept between rounds, and checkpointed."""
     scratch: dict[str, Any] = field(default_factory=dict)
+    total_weight: float = 1.0
+    """The sum of all clients' weights, which changes when a real site joins late."""
 
 
 class Part(Settings):

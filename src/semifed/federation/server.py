@@ -45,10 +45,10 @@ class Server:
                 number,
                 recipe.rounds,
                 len(self.roster),
-                self.roster.total_weight,
                 self.model,
                 self.average,
                 self._part_states[part.name],
+                total_weight=self.roster.total_weight,
             )
             for part in recipe.parts
         }
