@@ -326,7 +326,7 @@ HYPER_PARAMETERS = [
     ({}, "teacher.keep", 0.3),
     ({}, "teacher.start", 0.7),
     ({}, "teacher.smoothing", 0.4),
-    ({"client.batch_size": 4}, "teacher.warm_up", 2),
+    ({"client.batch_size": 4, "teacher.start": 0.5}, "teacher.warm_up", 2),
     ({}, "teacher.second_opinions", 0),
     ({}, "teacher.doubt", 0),
     ({}, "teacher.temperature", 1),
