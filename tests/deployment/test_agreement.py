@@ -43,7 +43,10 @@ def test_a_site_ends_with_a_model_for_its_own_images(threads):
     assert len(site.model.label(images).proposals) == 20
     assert len(list((site.folder / "snapshots").iterdir())) == 4
 
-    threads.serve(out=threads.root / "second", seed=1)
+    assert threads.result().model.evaluate(images / "test")["images"] == 12
+    assert set(json.loads((threads.root / "run/sites.json").read_text()).values()) == {"finished"}
+
+    threads.serve(out=threads.root / "second", init=threads.root / "run", seed=1)
     threads.join(*NAMES)
     assert same_weights(threads.result("north"), threads.result())
     (earlier,) = (site.folder / "earlier").iterdir()

@@ -197,6 +197,7 @@ class Coordinator:
 
         def lacking() -> list[str]:
             has_it = {*self._charter.delivered, *(n for n, task in tasks.items() if task.reply)}
+            hub.finished = has_it
             if has_it != set(self._charter.delivered):
                 self._amend(delivered=tuple(sorted(has_it)))
             return [name for name in self._charter.members if name in tasks and name not in has_it]

@@ -44,7 +44,11 @@ class SavedModel:
 
     @property
     def membership(self) -> Membership | None:
-        return Membership.read(self.run.membership) if self.run else None
+        """A coordinator knows only its own images, if it had any."""
+        run = self.run
+        if run and run.is_served:
+            run = RunFolder(run.own_site) if RunFolder(run.own_site).summary.exists() else None
+        return Membership.read(run.membership) if run else None
 
     @property
     def snapshots(self) -> list[Path]:

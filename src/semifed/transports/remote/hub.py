@@ -63,6 +63,8 @@ class Hub:
         self.is_open = False
         """Whether the steps are complete, so that a site which has done them can work."""
         self.tasks: dict[str, Task] = {}
+        self.finished: set[str] = set()
+        """Those that have the final model."""
         self._publish: Callable[[dict[str, str]], None] = lambda statuses: None
         self._invited, self._tell = invited, tell
         self._sessions: dict[str, Session] = {}
@@ -99,6 +101,8 @@ class Hub:
 
     def status(self, name: str) -> str:
         session = self._sessions.get(name)
+        if name in self.finished:
+            return "finished"
         if session is None:
             return "not connected"
         if session.refusal:
@@ -112,8 +116,9 @@ class Hub:
             while True:
                 if self._failure:
                     raise self._failure
+                has_come = is_done()
                 self._report()
-                if is_done():
+                if has_come:
                     return
                 self.changed.wait(GLANCE_SECONDS)
 
