@@ -16,7 +16,8 @@ TEN_SITES = [(400, 4600)] * 10
 
 def chosen(pools=TEN_SITES, **settings):
     request = Request.of(Config(data="any", **settings))
-    situation = Situation(SPEC, styles.COMPACT, request.active_parts(), pools, 1000, True)
+    images = sum(map(sum, pools))
+    situation = Situation(SPEC, styles.COMPACT, request.active_parts(), pools, images, 1000, True)
     return with_defaults(request.config, situation)
 
 
@@ -51,6 +52,21 @@ def test_more_effort_widens_the_network():
 def test_the_labelled_batch_is_as_large_wherever_the_labels_are():
     at_server = chosen([(4000, 0), *[(0, 4600)] * 10])
     assert labelled_images(at_server, 1) == pytest.approx(labelled_images(chosen()), rel=0.1)
+
+
+def test_sites_that_sit_out_do_not_shrink_the_budget_of_the_labels_alone(train):
+    def work(labels_at):
+        run = train(
+            method="fedavg",
+            labels_at=labels_at,
+            rounds=None,
+            local_steps=1,
+            effort=0.005,
+            **{"client.batch_size": 20},
+        )
+        return run.config.rounds * len(run.history[0]["clients"])
+
+    assert work("server") == pytest.approx(work("clients"), rel=0.3)
 
 
 def test_augmentation_grows_with_the_passes_over_the_images():

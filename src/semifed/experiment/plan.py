@@ -53,6 +53,7 @@ def settle(
         style if simulated else replace(style, most_clients=None),
         request.active_parts(),
         [pools[name] for name in clients],
+        sum(map(sum, pools.values())),
         scored * (len(clients) if request.method.arrangement == "solo" else 1),
         mirror,
     )

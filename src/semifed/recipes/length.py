@@ -66,7 +66,7 @@ def _step_work(config: Config, situation: Situation, batches: Batches) -> float:
 
 
 def _budget(config: Config, situation: Situation, work: float) -> float:
-    work *= config.effort * math.sqrt(sum(situation.totals) / FULL_SIZE)
+    work *= config.effort * math.sqrt(situation.images / FULL_SIZE)
     if situation.style.grows:
         work /= (compact_width(config.effort) / NARROWEST) ** WIDTH_COST_POWER
     return work * (1 - VOTE_SHARE * situation.has("vote"))

@@ -16,6 +16,8 @@ class Situation:
     parts: Sequence[Part]
     pools: Sequence[tuple[int, int]]
     """Each site's labelled and unlabelled images."""
+    images: int
+    """Those of sites that sit out too, so that the labels alone get the same budget."""
     scored: int
     """The images that each scoring takes."""
     mirror: bool
