@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -91,6 +91,3 @@ class SiteFolder:
     def keep_snapshots(self, run: str) -> None:
         if (snapshots := self.in_progress(run).snapshots).exists():
             shutil.copytree(snapshots, self.finished.snapshots, dirs_exist_ok=True)
-
-    def summary(self) -> Mapping[str, Any]:
-        return read_json(self.finished.summary)
