@@ -106,7 +106,7 @@ class Federation:
             images, _ = toy_images(sum(len(site.rows) for site in sites))
         cpu = torch.device("cpu")
         views = PixelViews(torch.from_numpy(images), Augmentation(shift=1), cpu)
-        self.learner = Learner(model or small_model(), views, cpu, recipe.precision)
+        self.learner = Learner(model or small_model(), views, cpu, recipe)
         self.store = StateStore(folder)
         self.transport = LocalTransport(Responder(recipe, self.learner, sites, self.store))
         members = call_roll(self.transport, [site.name for site in sites])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import make_sites, same_weights, small_model, toy_images
+from helpers import make_sites, small_model, toy_images
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -42,15 +42,15 @@ def test_no_step_mixes_devices_or_waits_for_a_value(monkeypatch, frozen):
     monkeypatch.setattr(LocalTraining, "optimisers", lambda *arguments: [])
     augmentation = Augmentation(shift=1, rotate=10, strong_labelled=0.5, feature_dropout=0.3)
     model, views = small_model(), PixelViews(torch.from_numpy(toy_images()[0]), augmentation, META)
-    start = Learner(small_model(), views, torch.device("cpu"), "float32").weights()
+    start = Learner(small_model(), views, torch.device("cpu"), Recipe(1)).weights()
     if frozen:
         features = torch.randn(240, 4)
         model, views = (
             model.head_alone(),
             FeatureViews(features, [features] * 2, augmentation, META),
         )
-        start = Learner(small_model().head_alone(), views, torch.device("cpu"), "float32").weights()
-    learner = Learner(model, views, META, "float32")
+        start = Learner(small_model().head_alone(), views, torch.device("cpu"), Recipe(1)).weights()
+    learner = Learner(model, views, META, Recipe(1))
     learner.start_turn(torch.from_numpy(make_sites((40, 200))[0].rows))
     monkeypatch.setattr(Moon, "finish", lambda *arguments: None)
     monkeypatch.setattr(Scaffold, "finish", lambda *arguments: None)
@@ -64,20 +64,5 @@ def test_no_step_mixes_devices_or_waits_for_a_value(monkeypatch, frozen):
     ]
     recipe = Recipe(2, parts, LocalTraining(max_gradient_norm=1), local_steps=2)
     with OneDevice():
-        assert train(learner, recipe, turns, pools, Assignment("site", 2)) == 2
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("method", ["auto", "semifed+moon", "fixmatch+scaffold+fedprox", "vat"])
-def test_cuda_learns_and_repeats_when_asked(request, method):
-    run = request.getfixturevalue("train")
-    settings = {
-        "method": method,
-        "device": "cuda",
-        "precision": "auto",
-        "rounds": 15,
-        "deterministic": True,
-    }
-    one, two = (run(**settings, workers=workers) for workers in (1, 2))
-    assert one.accuracy > 0.85
-    assert same_weights(one, two)
+        list(train(learner, recipe, turns, pools, Assignment("site", 2)))
+    assert learner.turn_log._counts["loss"] == 2

@@ -12,6 +12,8 @@ from joblib import cpu_count
 from semifed.core.errors import SemifedError, unknown
 
 LARGEST_THREAD_COUNT = 16
+# For the server's step, which stays on the CPU.
+THREADS_BESIDE_GPU = 4
 _GLIBC_TRIM_THRESHOLD = -1
 _GLIBC_MMAP_THRESHOLD = -3
 
@@ -23,7 +25,9 @@ def cores() -> int:
 
 def threads_for(device: torch.device, at_once: int) -> int:
     """For each of this many clients that train on one machine at the same time."""
-    return min(LARGEST_THREAD_COUNT, max(1, cores() // at_once)) if device.type == "cpu" else 1
+    if device.type != "cpu":
+        return min(THREADS_BESIDE_GPU, cores())
+    return min(LARGEST_THREAD_COUNT, max(1, cores() // at_once))
 
 
 def find_devices(wanted: str) -> list[torch.device]:

@@ -1,6 +1,6 @@
 """A method is a list of parts. This is everything that a part can override, and can see."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -118,7 +118,7 @@ class Step:
     """For the views that are trained on, from one shared forward pass."""
     labels: Tensor | None
     unlabelled: Tensor | None
-    """The positions of the unlabelled batch."""
+    """The positions of the unlabelled batch, on the training device."""
     targets: Tensor | None
     unlabelled_scale: float = 1.0
     """The factor for a loss on unlabelled images; see `server.weighting`."""
@@ -150,6 +150,8 @@ class Round:
     scratch: dict[str, Any] = field(default_factory=dict)
     total_weight: float = 1.0
     """The sum of all clients' weights, which changes when a real site joins late."""
+    named: Callable[[Weights], Mapping[str, Tensor]] = lambda weights: {}
+    """Views of any weights' parameters, named and shaped as in the network."""
 
 
 class Part(Settings):
@@ -162,11 +164,16 @@ class Part(Settings):
     """Views that join the shared forward pass."""
     looks_at: ClassVar[tuple[View, ...]] = ()
     """Views that it needs only as inputs."""
+    replayable: ClassVar[bool] = True
+    """Its `loss` and `correct` launch the same kernels at each step of a turn, and change nothing
+    on the host, so a GPU may record them once. A class that defines either must say so itself."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if not hasattr(cls, "name"):
             cls.name = cls.__name__.lower()
+        if {"loss", "correct"} & vars(cls).keys() and "replayable" not in vars(cls):
+            cls.replayable = False
 
     @property
     def is_active(self) -> bool:
@@ -211,6 +218,9 @@ class Part(Settings):
 
     def absorb(self, server: Round, update: Update) -> None:
         """Take in one reply."""
+
+    def refine(self, server: Round, model: Weights) -> None:
+        """Change the new global model in place, before it joins the running average."""
 
     def exchange(self, server: Round) -> Iterator[tuple[Weights, Message]]:
         """After aggregation: requests, each with one model, that the round's clients `answer`."""

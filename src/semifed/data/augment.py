@@ -71,25 +71,26 @@ class Augmentation(Settings):
     def _crop_and_mirror(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Two gathers, rows and then columns, which move a line of pixels at a time."""
         count, height, width, channels = images.shape
-        rows, columns = (self._window(count, side, generator) for side in (height, width))
+        device = images.device
+        rows, columns = (self._window(count, side, generator, device) for side in (height, width))
         if self.mirror:
             mirrored = torch.rand(count, 1, generator=generator) < 0.5
-            columns = torch.where(mirrored, columns.flip(1), columns)
+            columns = torch.where(mirrored.to(device, non_blocking=True), columns.flip(1), columns)
         if self.padding == "zeros":
             images = functional.pad(images, (0, 0, 0, 1, 0, 1))
-        rows = (rows + torch.arange(count)[:, None] * images.shape[1]).flatten()
-        columns = (columns[:, :, None] * channels + torch.arange(channels)).view(count, 1, -1)
-        lines = images.flatten(2).flatten(0, 1)
-        lines = lines.index_select(0, rows.to(images.device, non_blocking=True))
-        columns = columns.to(images.device, non_blocking=True).expand(-1, height, -1)
+        rows = rows + torch.arange(count, device=device)[:, None] * images.shape[1]
+        columns = columns[:, :, None] * channels + torch.arange(channels, device=device)
+        lines = images.flatten(2).flatten(0, 1).index_select(0, rows.flatten())
+        columns = columns.view(count, 1, -1).expand(-1, height, -1)
         return lines.view(count, height, -1).gather(2, columns).view(count, height, width, channels)
 
-    def _window(self, count: int, side: int, generator: torch.Generator) -> Tensor:
+    def _window(
+        self, count: int, side: int, generator: torch.Generator, device: torch.device
+    ) -> Tensor:
         """For each image, the source of each line. `side` stands for a line of zeros."""
         shift = min(self.shift, side - 1)
-        lines = torch.arange(side) + torch.randint(
-            -shift, shift + 1, (count, 1), generator=generator
-        )
+        offsets = torch.randint(-shift, shift + 1, (count, 1), generator=generator)
+        lines = torch.arange(side, device=device) + offsets.to(device, non_blocking=True)
         if self.padding == "zeros":
             return lines.masked_fill((lines < 0) | (lines >= side), side)
         return side - 1 - (side - 1 - lines.abs()).abs()

@@ -133,7 +133,7 @@ class Participant:
             self._device
         )
         trained = spec.trained_part(self._model)
-        learner = Learner(copy.deepcopy(trained), views, self._device, recipe.precision)
+        learner = Learner(copy.deepcopy(trained), views, self._device, recipe)
         self._global = FlatModel(trained, torch.device("cpu"))
         self._run = self._folder.in_progress(self._data_terms.run)
         self._states = StateStore(self._run.client_states)

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from semifed.core.hardware import exact_float32
 from semifed.core.message import Weights
 from semifed.core.part import FrozenModel, Output
+from semifed.data.site import Indices
 from semifed.data.views import Views
+from semifed.federation.lane import Lane
+from semifed.federation.recipe import Recipe
 from semifed.federation.turn_log import TurnLog
-from semifed.models.classifier import Classifier, inference_batch_size
+from semifed.models.classifier import Classifier, inference_batch_size, padding
 from semifed.models.flat import FlatModel
 
 
@@ -19,20 +23,26 @@ class Learner:
     """The parts' `Trainee`. It lives as long as its worker, and serves client after client."""
 
     def __init__(
-        self, model: Classifier, views: Views, device: torch.device, precision: str
+        self, model: Classifier, views: Views, device: torch.device, recipe: Recipe
     ) -> None:
         self.model = model
         self.views = views
         self.device = device
         self.flat = FlatModel(model, device)
-        self.gradient = self.flat.attach_gradient()
-        self._reduced_precision = precision == "bfloat16"
+        self.lane = Lane(device) if recipe.graphs and device.type == "cuda" else None
+        self._recipe = recipe
         self._copies: list[FlatModel] = []
         self.start_turn(torch.empty(0, dtype=torch.int64))
 
-    def start_turn(self, rows: Tensor) -> None:
+    def twin(self, learners: int) -> "Learner | None":
+        """One more beside this many on the same GPU, if there is room."""
+        if not (self.lane and self.lane.has_room_beside(learners)):
+            return None
+        return Learner(copy.deepcopy(self.model), self.views, self.device, self._recipe)
+
+    def start_turn(self, rows: Tensor, truth: Indices | None = None) -> None:
         self.rows = rows
-        self.turn_log = TurnLog()
+        self.turn_log = TurnLog(truth)
         self._copies_in_use = 0
 
     @property
@@ -43,7 +53,7 @@ class Learner:
         return self.flat.weights()
 
     def _run(self, flat: FlatModel, inputs: Tensor, *, full_precision: bool = False) -> Output:
-        reduced = self._reduced_precision and not full_precision
+        reduced = self._recipe.precision == "bfloat16" and not full_precision
         if reduced:
             with torch.autocast(self.device.type, torch.bfloat16):
                 logits, features = flat.module(inputs)
@@ -82,7 +92,10 @@ class Learner:
     ) -> Iterator[Tensor]:
         take = self.views.mirrored if mirrored else self.views.plain
         for batch in rows.split(inference_batch_size(self.views.values_per_row, self.device)):
-            yield model(self.model.prepare(take(batch))).logits
+            padded = functional.pad(
+                batch, (0, padding(len(batch), self.device)), value=int(batch[0])
+            )
+            yield model(self.model.prepare(take(padded))).logits[: len(batch)]
 
     def predict(self, model: FrozenModel, positions: Tensor) -> Tensor:
         return self.log_probabilities(model, positions).exp()

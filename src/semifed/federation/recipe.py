@@ -21,6 +21,8 @@ class Recipe:
     clients_per_round: int | None = None
     precision: str = "float32"
     seed: int = 0
+    graphs: bool = False
+    """On CUDA, steps are replayed as graphs."""
 
     @property
     def trained_views(self) -> tuple[View, ...]:

@@ -12,7 +12,7 @@ from semifed.federation.roster import Member, Roster
 from semifed.federation.round_log import RoundLog
 from semifed.federation.scores import Scores, Verdict
 from semifed.federation.transport import Transport
-from semifed.models.flat import Slot
+from semifed.models.flat import Slot, by_name
 
 
 class Server:
@@ -49,6 +49,7 @@ class Server:
                 self.average,
                 self._part_states[part.name],
                 total_weight=self.roster.total_weight,
+                named=lambda weights: by_name(weights.parameters, self._slots),
             )
             for part in recipe.parts
         }
@@ -98,6 +99,8 @@ class Server:
             self.model = recipe.server.apply(
                 self.model, mean.change(), self._optimiser_state, self._slots, number, recipe.rounds
             )
+            for part in recipe.parts:
+                part.refine(views[part.name], self.model)
             if not self.model.is_finite():
                 raise DivergedError(f"The server's step is not finite in round {number}.")
             self.average = recipe.server.next_average(self.average, self.model, number)

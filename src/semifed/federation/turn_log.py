@@ -1,40 +1,68 @@
-"""What a client measured in one turn, gathered without waiting for the device."""
+"""What a client measured in one turn, summed without waiting for the device."""
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from semifed.core.message import Message
-from semifed.data.site import UNLABELLED, Site
+from semifed.data.site import UNLABELLED, Indices
+
+# By name and device, since two parts may log one name from different places.
+Totals = dict[tuple[str, torch.device], Tensor]
+
+
+def _add(totals: Totals, name: str, value: Tensor) -> None:
+    if (name, value.device) in totals:
+        totals[name, value.device].add_(value)
+    else:
+        totals[name, value.device] = value.clone()
+
+
+def _on_host(totals: Totals) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for (name, _), total in totals.items():
+        merged[name] = merged.get(name, 0) + total.cpu()
+    return merged
 
 
 class TurnLog:
     """The only reader of a simulation's hidden labels."""
 
-    def __init__(self) -> None:
-        self._scalars: dict[str, list[Tensor]] = defaultdict(list)
-        self._pseudo_labels: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    def __init__(self, truth: Indices | None = None) -> None:
+        self._truth = truth
+        self._truth_on: dict[torch.device, Tensor] = {}
+        self._scalars: Totals = {}
+        self._pseudo_labels: Totals = {}
+        self._counts: Counter[str] = Counter()
+        self._times = 1
+
+    @contextmanager
+    def repeating(self, times: int) -> Iterator[None]:
+        """The device will add each of the block's values this many times."""
+        self._times = times
+        yield
+        self._times = 1
 
     def add(self, name: str, value: Tensor) -> None:
-        self._scalars[name].append(value.detach())
+        _add(self._scalars, name, value.detach().float())
+        self._counts[name] += self._times
 
     def add_pseudo_labels(self, name: str, positions: Tensor, labels: Tensor) -> None:
-        self._pseudo_labels[name].append((positions, labels))
+        device, given = labels.device, labels != UNLABELLED
+        truth = torch.full_like(labels, UNLABELLED)
+        if self._truth is not None:
+            if device not in self._truth_on:
+                self._truth_on[device] = torch.from_numpy(self._truth).to(device, non_blocking=True)
+            truth = self._truth_on[device][positions.to(device, non_blocking=True)]
+        kinds = given, given & (truth != UNLABELLED), given & (truth == labels)
+        _add(self._pseudo_labels, name, torch.stack(kinds).sum(1))
 
-    def summarise(self, site: Site) -> Message:
+    def summarise(self) -> Message:
         """Means and totals only: nothing in it is about one image or one class."""
-        means = {name: torch.stack(seen).mean().item() for name, seen in self._scalars.items()}
-        counts = {}
-        for name, batches in self._pseudo_labels.items():
-            positions, labels = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
-            given = labels != UNLABELLED
-            checked = right = 0
-            if site.truth is not None:
-                truth = torch.from_numpy(site.truth)[positions[given]]
-                checked, right = (
-                    int((truth != UNLABELLED).sum()),
-                    int((truth == labels[given]).sum()),
-                )
-            counts[name] = [int(given.sum()), checked, right]
+        scalars, pseudo_labels = _on_host(self._scalars), _on_host(self._pseudo_labels)
+        means = {name: total.mean().item() / self._counts[name] for name, total in scalars.items()}
+        counts = {name: total.tolist() for name, total in pseudo_labels.items()}
         return Message(values={"means": means, "pseudo_labels": counts})

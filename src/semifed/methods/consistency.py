@@ -17,6 +17,7 @@ class Consistency(Part):
     """weight * KL(p(u) || p(RandAugment(u)))"""
 
     name = "consistency"
+    replayable = True
     trains_on = ("strong",)
     looks_at = ("weak",)
 

@@ -10,6 +10,7 @@ class FedProx(Part):
     """mu / 2 * ||w - w_global||^2, whose gradient needs no backward pass."""
 
     name = "fedprox"
+    replayable = True
 
     mu: NonNegative = 0.01
     """The factor of the proximal term."""

@@ -11,6 +11,7 @@ class FixMatch(Part):
     """Cross-entropy on the strong view, to the weak view's label where that is confident."""
 
     name = "fixmatch"
+    replayable = True
     trains_on = ("strong",)
     looks_at = ("weak",)
 

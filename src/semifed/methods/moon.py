@@ -22,6 +22,7 @@ class Moon(Part):
     """
 
     name = "moon"
+    replayable = True
 
     mu: NonNegative = 1.0
     """The factor of the contrastive term."""

@@ -22,6 +22,7 @@ class Sage(Part):
     """FixMatch, with a target that moves to the global model's label as the confidences part."""
 
     name = "sage"
+    replayable = True
     trains_on = ("strong",)
     looks_at = ("weak",)
 

@@ -15,6 +15,7 @@ class Scaffold(Part):
     """
 
     name = "scaffold"
+    replayable = True
 
     def broadcast(self, server: Round) -> Message:
         zeros = torch.zeros_like(server.model.parameters)
@@ -32,7 +33,7 @@ class Scaffold(Part):
         turn.scratch.update(
             correction=(control - own).to(parameters.device),
             total=torch.zeros_like(parameters),
-            steps=0,
+            steps=parameters.new_zeros(()),
         )
 
     def correct(self, turn: Turn, gradient: Tensor) -> None:

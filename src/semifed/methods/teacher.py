@@ -25,6 +25,7 @@ class Teacher(Part):
     """The global model and its running average label a fresh sample, for the strong view."""
 
     name = "teacher"
+    replayable = True
     trains_on = ("strong",)
 
     weight: NonNegative = 1.0

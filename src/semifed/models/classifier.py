@@ -15,6 +15,11 @@ def inference_batch_size(values_per_image: int, device: torch.device) -> int:
     return max(8, INFERENCE_VALUES["cpu" if device.type == "cpu" else "gpu"] // values_per_image)
 
 
+def padding(images: int, device: torch.device) -> int:
+    """cuDNN tunes itself anew for each size of batch, so a GPU gets only powers of two."""
+    return (1 << (images - 1).bit_length()) - images if device.type == "cuda" else 0
+
+
 class Head(nn.Module):
     """A linear classifier, on MOON's projection z = Linear(ReLU(Linear(features))) if asked."""
 

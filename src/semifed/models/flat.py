@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -20,16 +21,21 @@ class Slot(NamedTuple):
     span: slice
 
 
-def _view_like(flat: Tensor, tensor: Tensor) -> Tensor:
-    if tensor.dim() != 4:
-        return flat.view(tensor.shape)
-    outputs, inputs, height, width = tensor.shape
+def _view_as(flat: Tensor, shape: Sequence[int]) -> Tensor:
+    if len(shape) != 4:
+        return flat.view(shape)
+    outputs, inputs, height, width = shape
     return flat.view(outputs, height, width, inputs).permute(0, 3, 1, 2)  # channels-last
+
+
+def by_name(parameters: Tensor, slots: Sequence[Slot]) -> dict[str, Tensor]:
+    """Views of the vector, named and shaped as in the model."""
+    return {slot.name: _view_as(parameters[slot.span], slot.shape) for slot in slots}
 
 
 def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     pieces = flat.split([tensor.numel() for tensor in tensors]) if tensors else ()
-    return [_view_like(piece, tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
+    return [_view_as(piece, tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
 
 
 def _gather(tensors: Sequence[Tensor], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -54,6 +60,7 @@ class FlatModel:
         persistent = module.state_dict().keys()
         buffers = [buffer for name, buffer in module.named_buffers() if name in persistent]
         self._trainable = [parameter for _, parameter in trainable]
+        module.zero_grad()
         self.live = Weights(
             _gather(self._trainable, torch.float32, device),
             _gather([b for b in buffers if b.is_floating_point()], torch.float32, device),
@@ -64,14 +71,20 @@ class FlatModel:
             start = self.slots[-1].span.stop if self.slots else 0
             self.slots.append(Slot(name, parameter.shape, slice(start, start + parameter.numel())))
 
-    def attach_gradient(self) -> Tensor:
-        """A vector like the parameters, into which `backward` will accumulate."""
-        gradient = torch.zeros_like(self.live.parameters)
-        for parameter, view in zip(
-            self._trainable, _pieces(gradient, self._trainable), strict=True
-        ):
-            parameter.grad = view
-        return gradient
+    @cached_property
+    def gradient(self) -> Tensor:
+        return torch.zeros_like(self.live.parameters)
+
+    @cached_property
+    def _gradient_pieces(self) -> list[Tensor]:
+        return _pieces(self.gradient, self._trainable)
+
+    def gather_gradient(self) -> None:
+        """Move what `backward` left on each parameter into `gradient`, in one call."""
+        found = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._trainable]
+        torch._foreach_copy_(self._gradient_pieces, found)
+        for parameter in self._trainable:
+            parameter.grad = None
 
     def load(self, weights: Weights) -> None:
         for live, new in zip(self.live, weights, strict=True):

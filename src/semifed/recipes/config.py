@@ -145,6 +145,9 @@ class Config(ReadOptions):
     """Threads in each. One, unless there are more cores than clients in a round."""
     deterministic: bool = False
     """Repeat to the bit on a GPU too, at some cost in speed. A CPU always does."""
+    graphs: bool = True
+    """On CUDA, replay each turn's step as a graph, with several clients in flight. It applies to
+    built-in networks and frozen backbones, and changes no result."""
     eval_every: Count | None = None
     """Rounds between scores. The last round is always scored."""
     checkpoint_seconds: NonNegative = 20.0

@@ -8,6 +8,7 @@ from semifed.methods.fedprox import FedProx
 from semifed.methods.moon import Moon
 from semifed.methods.scaffold import Scaffold
 from semifed.methods.vote import Vote
+from semifed.models.spec import BUILT_IN
 from semifed.recipes.config import Config
 from semifed.recipes.method import Method
 
@@ -28,6 +29,10 @@ def resolve(config: Config, method: Method, clients: int | None) -> tuple[Config
         clients_per_round=config.clients_per_round,
         precision=config.precision,
         seed=config.seed,
+        # Any other network may wait for a value or draw at random, which a graph would not repeat.
+        graphs=config.graphs
+        and bool(config.model in BUILT_IN or config.frozen)
+        and all(part.replayable for part in parts),
     )
     _check(recipe, clients or math.inf)
     if config.frozen:

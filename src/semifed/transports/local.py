@@ -30,7 +30,7 @@ class Simulation:
 
     def responder(self, device: torch.device) -> Responder:
         """Takes over `model`."""
-        learner = Learner(self.model, self.data.open(device), device, self.recipe.precision)
+        learner = Learner(self.model, self.data.open(device), device, self.recipe)
         return Responder(self.recipe, learner, self.sites, StateStore(self.state_folder))
 
 
@@ -41,5 +41,5 @@ class LocalTransport:
     def exchange(
         self, shared: Message, requests: Mapping[str, Message]
     ) -> Iterator[tuple[str, Message]]:
-        for client, request in requests.items():
-            yield client, self._responder.respond(client, shared | request)
+        whole = [(client, shared | request) for client, request in requests.items()]
+        return zip(requests, self._responder.respond_to_all(whole), strict=True)

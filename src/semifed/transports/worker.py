@@ -38,8 +38,9 @@ def _serve(inbox: "queue.SimpleQueue[bytes]", outbox: IO[bytes]) -> None:
         while True:
             if new_shared := inbox.get():
                 shared = Message.from_bytes(new_shared)
-            for client, request in pickle.loads(inbox.get()):
-                frames.send(outbox, b"", responder.respond(client, shared | request).to_bytes())
+            job = [(client, shared | request) for client, request in pickle.loads(inbox.get())]
+            for reply in responder.respond_to_all(job):
+                frames.send(outbox, b"", reply.to_bytes())
 
 
 def main() -> None:
