@@ -1,0 +1,85 @@
+"""Installing the peers, and running one contender under a watch on its time and memory."""
+
+import json
+import os
+import site
+import subprocess
+import sys
+import time
+import venv
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+PEERS = ("flwr[simulation]==1.42.0", "pfl==0.6.0")
+NO_TELEMETRY = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "DO_NOT_TRACK": "1",
+}
+# Ray probes the network as it starts, and both peers listen: they get a loopback and no more.
+LOOPBACK_ONLY = [
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    'ip link set lo up && "$@"',
+    "-",
+]
+# Reading a process's memory map is itself work.
+SECONDS_BETWEEN_SAMPLES = 1
+
+
+def peers_python(folder):
+    """An environment of their own, which borrows this one's torch so that all run one build."""
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        borrowed = "\n".join([*site.getsitepackages(), str(HERE.parents[1] / "src")])
+        (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS], check=True)
+        (folder / "installed").touch()
+    return python
+
+
+def _command(contender, job, out):
+    if contender in ("ours", "plain"):
+        return [sys.executable, HERE / ("ours.py" if contender == "ours" else "peer_plain.py")]
+    command = [*LOOPBACK_ONLY, peers_python(out / "peers")]
+    if contender == "pfl" and job.workers > 1:
+        command += ["-m", "torch.distributed.run", f"--nproc-per-node={job.workers}"]
+        command += ["--master-addr=127.0.0.1", "--master-port=29500"]
+    return [*command, HERE / f"peer_{contender}.py"]
+
+
+def _memory(process):
+    """Of it and its children, with shared pages counted once."""
+    total = 0
+    with suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
+
+
+def measure(contender, job, out):
+    """Seconds a timed round, accuracy, seconds of the whole command, and peak bytes."""
+    job.path("result.json").unlink(missing_ok=True)
+    command = [*_command(contender, job, out), job.dumps()]
+    search = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": search, "GLOO_SOCKET_IFNAME": "lo"}
+    log, began, peak = job.path(f"{contender}.log"), time.monotonic(), 0
+    with log.open("w") as output:
+        process = psutil.Popen(command, env=environment, stdout=output, stderr=output)
+        while process.poll() is None:
+            peak = max(peak, _memory(process))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(SECONDS_BETWEEN_SAMPLES)
+    if not job.path("result.json").exists():
+        sys.exit(f"{contender} failed:\n{log.read_text()[-3000:]}")
+    whole = {"whole": time.monotonic() - began, "memory": peak}
+    return json.loads(job.path("result.json").read_text()) | whole
