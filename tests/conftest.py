@@ -24,6 +24,7 @@ TINY = {
     "threads": 1,
     "device": "cpu",
     "precision": "float32",
+    "report": False,
 }
 
 

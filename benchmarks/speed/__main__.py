@@ -55,9 +55,11 @@ class Race:
         entries = [("ours", 0, precision) for precision in precisions]
         for entry in entries:
             self.run(*entry)
+        # A loader's processes cost far more to start than one step does.
+        one_step = {"plain": [0]} if self.job.work.steps == 1 else {}
         peers = [
             min(((peer, workers, "float32") for workers in settings), key=self.seconds)
-            for peer, settings in WORKER_SETTINGS[device].items()
+            for peer, settings in (WORKER_SETTINGS[device] | one_step).items()
         ]
         entries += peers
         if "bfloat16" in precisions:

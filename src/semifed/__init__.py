@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from semifed.inference.model import Model, load
     from semifed.inference.prediction import Predictions
     from semifed.recipes.config import Config
+    from semifed.report.reporting import write_report
     from semifed.resuming import resume
+    from semifed.studies.comparing import Comparison, compare
 
 _HOMES = {
     "core.errors": ("SemifedError",),
@@ -36,9 +38,12 @@ _HOMES = {
     "experiment.result": ("Result",),
     "inference.model": ("Model", "load"),
     "inference.prediction": ("Predictions",),
+    "report.reporting": ("write_report",),
+    "studies.comparing": ("Comparison", "compare"),
     "recipes.config": ("Config",),
 }
 __all__ = [
+    "Comparison",
     "Config",
     "Data",
     "Message",
@@ -53,6 +58,7 @@ __all__ = [
     "Turn",
     "Update",
     "Weights",
+    "compare",
     "inspect",
     "invite",
     "join",
@@ -61,6 +67,7 @@ __all__ = [
     "run",
     "serve",
     "uninvite",
+    "write_report",
 ]
 
 

@@ -1,7 +1,8 @@
-"""`resume`, for a simulated run and a real one alike."""
+"""`resume`, for a simulated run, a real one and a study alike."""
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,8 @@ from semifed.deployment.serving import resume_serving
 from semifed.experiment.launch import resume_simulation
 from semifed.experiment.result import Result
 from semifed.runs.folder import RunFolder
+from semifed.runs.study import is_study
+from semifed.studies.comparing import Comparison, resume_study
 
 
 def resume(
@@ -22,12 +25,14 @@ def resume(
     model: nn.Module | None = None,
     parts: Sequence[Part] = (),
     quiet: bool = False,
-) -> Result:
+) -> Result | Comparison:
     """Go on from the last checkpoint, to the same weights as if the run had never stopped.
 
     Objects that were passed to `run` must be passed again. `data` may also be a new path of the
     same data. A real run listens for its sites again.
     """
+    if is_study(path := Path(folder).expanduser()):
+        return resume_study(path, workers, (data, model, parts), quiet)
     run = RunFolder.open(os.fspath(folder))
     if not run.is_served:
         return resume_simulation(run, workers, data, model, parts, quiet)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from semifed.cli import deploy, inspect, train, use
+from semifed.cli import deploy, inspect, study, train, use
 from semifed.core.errors import SemifedError
 from semifed.core.progress import printable
 
@@ -26,6 +26,8 @@ for command in (
     use.predict,
     use.label,
     use.export,
+    study.compare,
+    study.report,
     deploy.invite,
     deploy.serve,
     deploy.join,

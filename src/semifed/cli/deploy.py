@@ -1,6 +1,5 @@
 """`semifed invite`, `semifed serve` and `semifed join`."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +29,7 @@ def invite(
     say("Each kit holds a secret key. Give it to its own site alone, by a private route.")
 
 
+@train.with_flags_of_run
 def serve(
     federation: Annotated[Path, Argument(help="The folder that `invite` wrote.")],
     *,
@@ -63,21 +63,6 @@ def serve(
         ),
         flags["as_json"],
     )
-
-
-def _with_flags_of_run(command: Any) -> None:
-    own = inspect.signature(command)
-    *parameters, _ = own.parameters.values()
-    parameters += [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for flag in inspect.signature(train.run).parameters.values()
-        if flag.name not in own.parameters
-    ]
-    command.__signature__ = own.replace(parameters=parameters)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-
-
-_with_flags_of_run(serve)
 
 
 def join(

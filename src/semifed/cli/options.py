@@ -1,5 +1,6 @@
 """Flags that several commands share, and turning `--set` into settings."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -62,6 +63,20 @@ def parse_assignments(assignments: Iterable[str], types: dict[str, Any]) -> dict
             value = [_value(item.strip()) for item in text.split(",")]
         settings[key] = value
     return settings
+
+
+def parse_variations(variations: Iterable[str], types: dict[str, Any]) -> dict[str, list[Any]]:
+    """Commas part the values, except inside a list's brackets."""
+    varied = {}
+    for variation in variations:
+        key, _, text = (piece.strip() for piece in variation.partition("="))
+        if not (key and text):
+            raise SemifedError(
+                f"--vary needs key=values, as in --vary moon.mu=1,5, and got '{variation}'."
+            )
+        values = re.findall(r"\s*\[[^\]]*\]|[^,]+", text)
+        varied[key] = [parse_assignments([f"{key}={value}"], types)[key] for value in values]
+    return varied
 
 
 def _value(text: str) -> Any:

@@ -1,19 +1,23 @@
 """`semifed run` and `semifed resume`."""
 
+import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 import semifed
 from semifed.cli import options
-from semifed.cli.wording import describe_run
+from semifed.cli.wording import describe_run, say
 
 if TYPE_CHECKING:
     from semifed.experiment.result import Result
     from semifed.recipes.config import Config
+    from semifed.studies.comparing import Comparison
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def run(
@@ -101,6 +105,20 @@ def run(
     show(lambda: semifed.run(config, quiet=quiet), as_json)
 
 
+def with_flags_of_run(command: Command) -> Command:
+    """They take the place of its `**flags`."""
+    own = inspect.signature(command)
+    *parameters, _ = own.parameters.values()
+    parameters += [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for flag in inspect.signature(run).parameters.values()
+        if flag.name not in own.parameters
+    ]
+    vars(command)["__signature__"] = own.replace(parameters=parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
 def config_from(parameters: dict[str, Any]) -> "Config":
     """From the parameters of `run`."""
     file, assignments = parameters["file"], parameters["assignments"]
@@ -125,17 +143,19 @@ def resume(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Go on with a run that was stopped."""
+    """Go on with a run or a study that was stopped."""
     show(lambda: semifed.resume(folder, data=data, workers=workers, quiet=quiet), as_json)
 
 
-def show(train: Callable[[], "Result"], as_json: bool) -> None:
+def show(train: Callable[[], "Result | Comparison"], as_json: bool) -> None:
     from semifed.core.hardware import keep_freed_memory
 
     keep_freed_memory()
-    result = train()
-    print(
-        json.dumps(result.summary, indent=2)
-        if as_json
-        else describe_run(result.summary, result.folder)
-    )
+    outcome = train()
+    if isinstance(outcome, semifed.Result):
+        figures, words = outcome.summary, describe_run(outcome.summary, outcome.folder)
+    else:
+        figures, words = {"rows": outcome.rows}, f"{outcome}\n\nSaved in {outcome.folder}"
+    say(json.dumps(figures, indent=2) if as_json else words)
+    if not as_json and (outcome.folder / "report.html").exists():
+        say(f"Report: {outcome.folder / 'report.html'}")

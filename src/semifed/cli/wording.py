@@ -5,11 +5,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
 from rich.filesize import decimal
 
 from semifed.core.errors import counted
-from semifed.core.progress import printable
+from semifed.core.progress import aligned, printable
 
 _BASELINES = {"labels-only": "Labels alone", "solo": "Each site alone"}
 
@@ -40,13 +39,7 @@ def say(text: str) -> None:
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column to the left, and the rest to the right."""
-    rows = [[printable(text) for text in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
-        print("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]))
+    print(f"\n{aligned(rows)}")
 
 
 def print_evaluation(scores: Mapping[str, Any]) -> None:

@@ -26,6 +26,7 @@ from semifed.models.storage import load_model
 from semifed.recipes.config import Config
 from semifed.recipes.request import Request
 from semifed.recipes.resolve import resolve
+from semifed.report.reporting import write_report
 from semifed.runs.folder import RunFolder, read_json, write_json
 from semifed.runs.saved_model import SavedModel
 from semifed.transports.flare.kits import Federation
@@ -60,6 +61,8 @@ class Coordinator:
             if not folder.summary.exists():
                 self._train(plan)
             self._deliver()
+            if plan.config.report:
+                write_report(folder.path)
 
     def _agree(self) -> Plan:
         order, admission, config = self._order, self._admission, self._order.request.config
@@ -83,8 +86,7 @@ class Coordinator:
         if not scored:
             raise SemifedError(
                 f"No site could hold out a labelled image for {config.score_on}. Label more "
-                "images, or "
-                f"raise the share, as in --set {config.score_on}=30%."
+                f"images, or raise the share, as in --set {config.score_on}=30%."
             )
         has_validation = any(own.held_out.get("validation") for own in totals.values())
         config, recipe = settle(
@@ -115,7 +117,7 @@ class Coordinator:
         )
         self._charter.write(self._folder)
         self._folder.describe(config, run)
-        return Plan(config, recipe, spec, model, solo=[], names_sites=True)
+        return Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
 
     def _restore(self) -> Plan:
         folder, request = self._folder, self._order.request
@@ -129,7 +131,7 @@ class Coordinator:
         if folder.checkpoint.exists():
             for name, totals in self._charter.members.items():
                 self._admission.enrol(name, totals)
-        return Plan(config, recipe, spec, model, solo=[], names_sites=True)
+        return Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
 
     def _prepare(self, run: str, spec: ModelSpec, config: Config) -> None:
         shared = config.model_dump(include={"test", "validation", "seed"})
@@ -206,8 +208,7 @@ class Coordinator:
         if names := lacking():
             self._reporter.say(
                 f"These sites do not have the final model: {some(names)}. To hand it over when "
-                "they "
-                f"are back: semifed resume {self._folder.path}"
+                f"they are back: semifed resume {self._folder.path}"
             )
 
 

@@ -19,6 +19,7 @@ from semifed.experiment.launch import with_absolute_paths
 from semifed.experiment.result import Result
 from semifed.models.spec import FROM_PYTHON
 from semifed.recipes.config import Config
+from semifed.report.reporting import write_report
 from semifed.transports.flare.kits import Kit
 from semifed.transports.flare.links import Caller
 from semifed.transports.remote.errands import Errands
@@ -77,6 +78,7 @@ def join(
                 f"All that is sent is recorded in {folder.record}"
             )
             take_part(participant, caller.call, folder, reporter)
+    write_report(folder.finished.path)
     return Result(folder.finished)
 
 

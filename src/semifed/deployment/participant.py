@@ -140,8 +140,7 @@ class Participant:
         self._responder = Responder(recipe, learner, [self._site], self._states)
         self._reporter.say(
             f"Taking part in {asked.method} with {spec.name}, with {len(self._site.rows):,} "
-            "images and "
-            f"{self._totals.labelled:,} labels."
+            f"images and {self._totals.labelled:,} labels."
         )
         return terms.Consent(shares_model=self._policy.share_model).as_message()
 
@@ -199,8 +198,7 @@ def _in_classes(catalogue: Catalogue, classes: tuple[str, ...]) -> Catalogue:
     if unknown := [name for name in catalogue.classes if fold(name) not in numbers]:
         raise UnknownClassError(
             f"The federation has no class {some([repr(name) for name in unknown])}; its classes "
-            "are "
-            f"{some(classes, 20)}. Rename the class, or set its labels aside with --unlabelled."
+            f"are {some(classes, 20)}. Rename the class, or set its labels aside with --unlabelled."
         )
     lookup = np.array([*(numbers[fold(name)] for name in catalogue.classes), UNLABELLED])
     return replace(catalogue, labels=lookup[catalogue.labels], classes=list(classes))

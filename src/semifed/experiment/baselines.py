@@ -8,17 +8,16 @@ from semifed.recipes.method import AGAINST_DRIFT, ARRANGEMENTS, Method
 from semifed.recipes.request import Request
 
 
+def baseline_method(name: str, method: str) -> str:
+    if name != "solo":
+        return "fedavg"
+    idle = (*AGAINST_DRIFT, *ARRANGEMENTS, "fedavg")
+    return "+".join([*(own for own in method.split("+") if own.strip() not in idle), "solo"])
+
+
 def baseline_request(name: str, resolved: Config, own_parts: Sequence[Part]) -> Request:
     """The same data, split and network under another method, with the defaults that suit that."""
-    names, parts = ["fedavg"], list[Part]()
-    if name == "solo":
-        kept = (
-            own
-            for own in resolved.method.split("+")
-            if own.strip() not in (*AGAINST_DRIFT, *ARRANGEMENTS)
-        )
-        names, parts = [*kept, "solo"], list(own_parts)
-    method = "+".join(names)
+    method, parts = baseline_method(name, resolved.method), own_parts if name == "solo" else ()
     in_use = {kind.name for kind in Method.parse(method, [type(part) for part in parts]).kinds}
     dropped = {"out", "defaulted", *resolved.defaulted, *(set(resolved.part_sections) - in_use)}
     settings = {

@@ -20,6 +20,7 @@ from semifed.experiment.simulation import SimulatedPlan, make_plan, simulated_cl
 from semifed.experiment.training import Training
 from semifed.federation.roster import call_roll
 from semifed.recipes.request import Request
+from semifed.report.reporting import write_report
 from semifed.runs.folder import RunFolder, write_json
 
 
@@ -50,6 +51,8 @@ def carry_out(
             gain = summary["accuracy"] - accuracy
             summary.setdefault("baselines", {})[name] = {"accuracy": accuracy, "gain": gain}
         write_json(folder.summary, summary | {"notes": notes.notes})
+        if plan.config.report:
+            write_report(folder.path)
     return Result(folder, inputs.network)
 
 

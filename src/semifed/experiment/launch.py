@@ -43,14 +43,8 @@ def run(
         quiet: Show no progress.
         settings: Any setting, such as `rounds=20` or `moon={"mu": 5}`.
     """
-    _check_objects(config, model, parts)
-    config = as_config(config)
-    for key, value in (("data", data), ("model", model)):
-        if value is not None:
-            settings[key] = value if isinstance(value, str | os.PathLike) else FROM_PYTHON
-    if getattr(data, "sites", None) is not None and "partition" not in config.given():
-        settings.setdefault("partition", "column:sites")
-    config = _like_earlier_run(with_absolute_paths(config.updated(settings)))
+    config = with_objects(config, data, model, parts, settings)
+    config = _like_earlier_run(with_absolute_paths(config))
     request = Request.of(config, parts)
     find_devices(request.config.device)
     folder = RunFolder.for_new_run(config.out)
@@ -81,6 +75,24 @@ def resume_simulation(
             )
     request = Request.of(config, parts)
     return carry_out(run_folder, request, _gather(config, data, model, parts, quiet), resuming=True)
+
+
+def with_objects(
+    config: Config | str | os.PathLike[str] | None,
+    data: Any,
+    model: str | nn.Module | None,
+    parts: Sequence[Part],
+    settings: dict[str, Any],
+) -> Config:
+    """A call's arguments as settings, in which a mark stands for each object."""
+    _check_objects(config, model, parts)
+    config, settings = as_config(config), dict(settings)
+    for key, value in (("data", data), ("model", model)):
+        if value is not None:
+            settings[key] = value if isinstance(value, str | os.PathLike) else FROM_PYTHON
+    if getattr(data, "sites", None) is not None and "partition" not in config.given():
+        settings.setdefault("partition", "column:sites")
+    return config.updated(settings)
 
 
 def as_config(config: Config | str | os.PathLike[str] | None) -> Config:

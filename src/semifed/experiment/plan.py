@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from semifed.core.errors import some
 from semifed.core.progress import Reporter
+from semifed.data.site import Site
 from semifed.experiment.model_choice import model_settings
 from semifed.federation.recipe import Recipe
 from semifed.models.classifier import Classifier
@@ -28,6 +29,8 @@ class Plan:
     """The clients, if each trains alone."""
     names_sites: bool
     """The clients are places that the user knows, so each one's score is of interest."""
+    sites: list[Site]
+    """Empty where they are real."""
 
     @property
     def trained_part(self) -> Classifier:

@@ -43,7 +43,6 @@ from semifed.transports.pool import PoolTransport
 class SimulatedPlan(Plan):
     dataset: Dataset
     stored: StoredData
-    sites: list[Site]
     devices: list[torch.device]
 
 

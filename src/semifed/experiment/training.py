@@ -11,16 +11,18 @@ import torch
 from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
 from semifed.data.site import HoldOut
+from semifed.experiment.counting import break_down
 from semifed.experiment.plan import Plan
 from semifed.federation.roster import Member
 from semifed.federation.round_log import RoundLog
-from semifed.federation.scores import Verdict, wilson_interval
+from semifed.federation.scores import Scores, Verdict, wilson_interval
 from semifed.federation.server import Server
 from semifed.federation.transport import RosterChangedError, Transport
 from semifed.models.flat import FlatModel
 from semifed.models.storage import save_model, save_weights
 from semifed.runs.checkpoint import Journal
 from semifed.runs.folder import RunFolder
+from semifed.runs.tensorboard import tensorboard_log
 
 T = TypeVar("T")
 
@@ -59,7 +61,10 @@ class Training:
         if not journal.round:
             journal.save()
         accuracy, scores = "", None
-        with reporter.task(title, rounds, journal.round) as advance:
+        with (
+            reporter.task(title, rounds, journal.round) as advance,
+            tensorboard_log(self._folder, journal.round, config.tensorboard) as also_log,
+        ):
             for number in range(journal.round + 1, rounds + 1):
                 line = self._play(number)
                 if number == rounds or number % (config.eval_every or 1) == 0:
@@ -68,6 +73,7 @@ class Training:
                     accuracy = f"accuracy {line['accuracy']:.1%}" if "accuracy" in line else ""
                 self._snapshot(number)
                 journal.record({**line, **self._remarks()})
+                also_log(line)
                 loss = f"loss {line['loss']:.3f}" if "loss" in line else ""
                 advance(number, f"{loss}  {accuracy}".strip())
         journal.finish()
@@ -146,6 +152,8 @@ class Training:
             save_model(path, spec, plan.model)
 
         verdicts = scores[plan.config.score_on]
+        judged = Verdict(Scores(), {}, {}) if plan.solo else verdicts[0]
+        break_down(plan.spec.classes, judged, plan.sites).write(self._folder.breakdown)
         if plan.solo:
             each = {name: v.total.describe() for name, v in zip(plan.solo, verdicts, strict=True)}
             images, mean = verdicts[0].total.images, self._accuracies(scores)["accuracy"]

@@ -97,3 +97,5 @@ class Scores:
 class Verdict(NamedTuple):
     total: Scores
     by_site: dict[str, Scores]
+    classes_by_site: dict[str, Tensor]
+    """The held-out images in each class, at the sites that say."""

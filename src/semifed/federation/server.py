@@ -141,11 +141,13 @@ class Server:
         """Each judge scores the model on its own hold-out, and returns totals."""
         values = {"exchange": "evaluate", "split": split, "final": final}
         shared = self.average.as_message("model") | Message(values=values)
-        total, by_site = Scores(), {}
+        total, by_site, classes = Scores(), {}, {}
         for judge, reply in self._transport.exchange(shared, {name: Message() for name in judges}):
             scores = Scores.read(reply)
             total, by_site[judge] = total + scores, Scores(scores.images, scores.correct)
-        return Verdict(total, by_site)
+            if scores.confusion is not None:
+                classes[judge] = scores.confusion.sum(1)
+        return Verdict(total, by_site, classes)
 
     def snapshot(self) -> Message:
         snapshot = self.model.as_message("model") | self._optimiser_state.nested("optimiser")

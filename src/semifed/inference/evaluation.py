@@ -1,12 +1,13 @@
 """Scoring a saved model on labelled images that it did not learn from."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from semifed.core.errors import SemifedError, some
+from semifed.data.cache import CachedRows
 from semifed.data.catalogue import Catalogue, Keys, Split, fold
 from semifed.data.simulate import named_sites
 from semifed.data.site import UNLABELLED, Indices
@@ -14,13 +15,26 @@ from semifed.federation.scores import Scores
 from semifed.inference.loaded import Loaded
 
 
-def evaluate(loaded: Loaded, catalogue: Catalogue) -> dict[str, Any]:
+class Scored(NamedTuple):
+    decoded: CachedRows
+    rows: Indices
+    classes: list[str]
+    labels: torch.Tensor
+    logits: torch.Tensor
+
+
+def score_images(loaded: Loaded, catalogue: Catalogue) -> Scored:
     decoded = loaded.decode(catalogue)
     rows = _fair_rows(loaded, catalogue, decoded.digests)
     classes, labels = _in_models_terms(loaded, catalogue, rows)
     inputs = loaded.inputs(catalogue, decoded)
     logits = loaded.outputs(loaded.trained_part, inputs, rows, "Scoring").logits
     logits = functional.pad(logits, (0, len(classes) - logits.shape[1]), value=float("-inf"))
+    return Scored(decoded, rows, classes, labels, logits)
+
+
+def evaluate(loaded: Loaded, catalogue: Catalogue) -> dict[str, Any]:
+    _, rows, classes, labels, logits = score_images(loaded, catalogue)
     result = Scores.of(logits, labels, detailed=True).describe(classes)
     if catalogue.sites is not None:
         site_of, names = named_sites(catalogue)

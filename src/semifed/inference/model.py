@@ -57,7 +57,11 @@ def load(
     run: PathLike, *, model: nn.Module | None = None, device: str = "auto", quiet: bool = False
 ) -> Model:
     """Open a run's folder or a model file. `model` is your own network, if the run had one."""
+    return Model(open_model(run, model, device, quiet))
+
+
+def open_model(run: PathLike, network: nn.Module | None, device: str, quiet: bool) -> Loaded:
     saved = SavedModel.find(run)
-    spec, classifier = load_model(saved.path, model)
+    spec, classifier = load_model(saved.path, network)
     place = find_devices(device)[0]
-    return Model(Loaded(saved, spec, classifier.to(place), place, Reporter(quiet=quiet)))
+    return Loaded(saved, spec, classifier.to(place), place, Reporter(quiet=quiet))

@@ -150,6 +150,10 @@ class Config(ReadOptions):
     built-in networks and frozen backbones, and changes no result."""
     eval_every: Count | None = None
     """Rounds between scores. The last round is always scored."""
+    report: bool = True
+    """Write `report.html` and its plots when the run ends."""
+    tensorboard: bool = False
+    """Also log each round for TensorBoard, in the run's `tensorboard/`."""
     checkpoint_seconds: NonNegative = 20.0
     """The time between checkpoints. Stretched if they would take over 4% of the run,
     except that 0 means after every round."""
@@ -178,13 +182,7 @@ class Config(ReadOptions):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            return cls(**tomllib.loads(Path(path).read_text("utf-8-sig")))
-        except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-            reason = getattr(error, "strerror", error)
-            raise SemifedError(
-                f"Cannot read '{path}' as a TOML file of settings in UTF-8: {reason}"
-            ) from None
+        return cls(**read_toml(path))
 
     def given(self, *, everything: bool = False) -> dict[str, Any]:
         """The settings that were set, in the form that the constructor and a TOML file take."""
@@ -194,7 +192,7 @@ class Config(ReadOptions):
 
     def dotted(self) -> dict[str, Any]:
         """`given`, with a key such as `moon.mu` for each entry of a section."""
-        return _dotted(self.given())
+        return flattened(self.given())
 
     def spelt_out(self) -> dict[str, Any]:
         """Every setting that repeats the run."""
@@ -204,7 +202,7 @@ class Config(ReadOptions):
         }
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        given, changed = self.given(), _dotted(layered(changes))
+        given, changed = self.given(), flattened(layered(changes))
         if self.defaulted:
             given["defaulted"] = [key for key in self.defaulted if key not in changed]
         return type(self)(**layered(given, changes))
@@ -213,7 +211,17 @@ class Config(ReadOptions):
         return tomli_w.dumps(self.spelt_out())
 
 
-def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise SemifedError(
+            f"Cannot read '{path}' as a TOML file of settings in UTF-8: {reason}"
+        ) from None
+
+
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= (

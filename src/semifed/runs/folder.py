@@ -64,6 +64,14 @@ class RunFolder:
         return self.path / "images.safetensors"
 
     @property
+    def breakdown(self) -> Path:
+        return self.path / "breakdown.safetensors"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def snapshots(self) -> Path:
         return self.path / "snapshots"
 

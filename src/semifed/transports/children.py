@@ -1,9 +1,15 @@
 """Starting a module of ours as a process, with pipes to it."""
 
 import os
+import pickle
 import subprocess
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO, cast
+
+from semifed.transports import frames
 
 
 def start_child(module: str) -> "subprocess.Popen[bytes]":
@@ -15,3 +21,46 @@ def start_child(module: str) -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, search))},
     )
+
+
+class ChildDiedError(Exception):
+    """Its argument is the process's status."""
+
+
+class Worker:
+    """A process that runs one function of ours on each job, and ends when its parent does."""
+
+    def __init__(self) -> None:
+        """It imports torch while the caller goes on."""
+        self._process = start_child("semifed.transports.worker")
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+        self._preamble: list[bytes] = []
+
+    def assign(self, pickled_service: bytes) -> None:
+        """A `worker.Service`, which is sent with the first job."""
+        self._preamble = [pickle.dumps([*sys.path, str(Path.cwd())]), pickled_service]
+
+    def ask(self, job: Sequence[bytes], replies: int) -> list[bytes]:
+        try:
+            frames.send(self._requests, *self._preamble, *job)
+            self._preamble = []
+            return [self._receive() for _ in range(replies)]
+        except (EOFError, BrokenPipeError):
+            raise ChildDiedError(self._process.wait()) from None
+
+    def _receive(self) -> bytes:
+        if error := frames.receive(self._replies):
+            self._process.kill()
+            raise pickle.loads(error)
+        return frames.receive(self._replies)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def close(self) -> None:
+        """After `kill`, once no thread waits for it."""
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
+                pipe.close()

@@ -3,22 +3,18 @@
 import itertools
 import pickle
 import queue
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import IO, cast
 
 import cloudpickle
 import torch
 
 from semifed.core.errors import SemifedError
+from semifed.core.hardware import torch_settings
 from semifed.core.message import Message
 from semifed.core.parallel import JOBS_IN_FLIGHT, batched, in_order
-from semifed.transports import frames
-from semifed.transports.children import start_child
+from semifed.transports.children import ChildDiedError, Worker
 from semifed.transports.local import Simulation
 
 # Many small clients go several to a job, as long as their replies stay this small.
@@ -27,41 +23,17 @@ JOB_BYTES = 8 << 20
 Job = list[tuple[str, Message]]
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._process = start_child("semifed.transports.worker")
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
-        self.preamble: list[bytes] = []
-        """Sent before its first job."""
-        self._shared: bytes | None = None
-
-    def run(self, shared: bytes, job: Job) -> Job:
-        try:
-            news = b"" if shared is self._shared else shared
-            frames.send(self._requests, *self.preamble, news, pickle.dumps(job))
-            self.preamble, self._shared = [], shared
-            return [(client, self._receive()) for client, _ in job]
-        except (EOFError, BrokenPipeError):
-            raise SemifedError(
-                f"A worker died (status {self._process.wait()}) during the turn of client "
-                f"'{job[0][0]}'. If memory ran out, use fewer --workers."
-            ) from None
-
-    def _receive(self) -> Message:
-        if error := frames.receive(self._replies):
-            self._process.kill()
-            raise pickle.loads(error)
-        return Message.from_bytes(frames.receive(self._replies))
-
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def close(self) -> None:
-        for pipe in (self._requests, self._replies):
-            with suppress(OSError):
-                pipe.close()
+def _serve(
+    simulation: Simulation, device: torch.device, receive: Callable[[], bytes]
+) -> Iterator[bytes]:
+    """In a worker. The shared part of a job is sent only when it has changed."""
+    with torch_settings(simulation.threads, simulation.deterministic):
+        responder, shared = simulation.responder(device), Message()
+        while True:
+            if news := receive():
+                shared = Message.from_bytes(news)
+            job = [(client, shared | request) for client, request in pickle.loads(receive())]
+            yield from map(Message.to_bytes, responder.respond_to_all(job))
 
 
 class PoolTransport:
@@ -69,16 +41,16 @@ class PoolTransport:
 
     def __init__(self, workers: int) -> None:
         """Start the processes, which then import torch while the caller prepares the run."""
-        self._workers = [_Worker() for _ in range(workers)]
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._workers = [Worker() for _ in range(workers)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._holds: dict[Worker, bytes] = {}
         self._threads = ThreadPoolExecutor(workers)
         self._failure: BaseException | None = None
 
     def load(self, simulation: Simulation, devices: Sequence[torch.device]) -> None:
-        search_path = pickle.dumps([*sys.path, str(Path.cwd())])
-        pickled = cloudpickle.dumps(simulation)
-        for worker, device in zip(self._workers, itertools.cycle(devices)):
-            worker.preamble = [search_path, pickled, pickle.dumps(device)]
+        services = [cloudpickle.dumps(partial(_serve, simulation, device)) for device in devices]
+        for worker, service in zip(self._workers, itertools.cycle(services)):
+            worker.assign(service)
             self._idle.put(worker)
 
     def exchange(
@@ -97,12 +69,26 @@ class PoolTransport:
         try:
             if self._failure:
                 raise self._failure
-            return worker.run(shared, job)
+            return self._ask(worker, shared, job)
         except Exception as error:
             self._failure = self._failure or error
             raise
         finally:
             self._idle.put(worker)
+
+    def _ask(self, worker: Worker, shared: bytes, job: Job) -> Job:
+        news = b"" if shared is self._holds.get(worker) else shared
+        self._holds[worker] = shared
+        try:
+            replies = worker.ask([news, pickle.dumps(job)], len(job))
+        except ChildDiedError as died:
+            raise SemifedError(
+                f"A worker died (status {died}) during the turn of client '{job[0][0]}'. "
+                "If memory ran out, use fewer --workers."
+            ) from None
+        return [
+            (name, Message.from_bytes(reply)) for (name, _), reply in zip(job, replies, strict=True)
+        ]
 
     def close(self) -> None:
         for worker in self._workers:

@@ -1,4 +1,4 @@
-"""The program that each process of the pool runs.
+"""The program that each worker runs.
 
 It is started by name and not by `fork` or `multiprocessing`, so the caller needs no `__main__`
 guard. Pickles cross only the private pipes to its own parent, never a file or a socket.
@@ -11,9 +11,14 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import IO
 
 from semifed.transports import frames
+
+Service = Callable[[Callable[[], bytes]], Iterator[bytes]]
+"""Given a function that waits for the next frame, it yields its replies."""
 
 
 def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
@@ -26,21 +31,12 @@ def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _serve(inbox: "queue.SimpleQueue[bytes]", outbox: IO[bytes]) -> None:
-    from semifed.core.hardware import keep_freed_memory, torch_settings
-    from semifed.core.message import Message
-
-    keep_freed_memory()
+    import_module("semifed.transports.pool")  # The slow imports, while the parent still prepares.
+    import_module("semifed.core.hardware").keep_freed_memory()
     sys.path[:] = pickle.loads(inbox.get())
-    simulation, device = pickle.loads(inbox.get()), pickle.loads(inbox.get())
-    with torch_settings(simulation.threads, simulation.deterministic):
-        responder = simulation.responder(device)
-        shared = Message()
-        while True:
-            if new_shared := inbox.get():
-                shared = Message.from_bytes(new_shared)
-            job = [(client, shared | request) for client, request in pickle.loads(inbox.get())]
-            for reply in responder.respond_to_all(job):
-                frames.send(outbox, b"", reply.to_bytes())
+    service: Service = pickle.loads(inbox.get())
+    for reply in service(inbox.get):
+        frames.send(outbox, b"", reply)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""`report.html`, and a study's table."""
