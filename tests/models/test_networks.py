@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from semifed import SemifedError
+from semifed.models import batch_last
 from semifed.models.flat import FlatModel
 from semifed.models.spec import ModelSpec
 from semifed.models.storage import load_model, save_model
@@ -56,3 +57,26 @@ def test_a_saved_model_comes_back_whole_or_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(SemifedError, match="damaged"):
         load_model(path)
+
+
+@pytest.mark.parametrize(("channels", "height", "width"), [(3, 32, 32), (1, 17, 20)])
+def test_the_batch_last_layer_is_a_convolution_and_a_pooling(channels, height, width):
+    torch.manual_seed(0)
+    convolution, images = nn.Conv2d(channels, 6, 5), torch.randn(7, channels, height, width)
+    images[0] = 1  # Ties.
+    inputs = (images.requires_grad_(), *convolution.parameters())
+    ours = batch_last.pooled_convolution(batch_last.from_images(images), convolution)
+    ours, usual = ours.permute(3, 0, 1, 2), nn.functional.max_pool2d(convolution(images), 2)
+    torch.testing.assert_close(ours, usual)
+    weights = torch.randn_like(usual)
+    found, expected = (torch.autograd.grad(maps, inputs, weights) for maps in (ours, usual))
+    torch.testing.assert_close(found[1:], expected[1:], atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(found[0][1:], expected[0][1:])
+
+
+def test_moons_network_is_the_same_in_bfloat16():
+    torch.manual_seed(0)
+    backbone, images = spec_of("moon-cnn").build().backbone, torch.randn(5, 3, 32, 32)
+    with torch.autocast("cpu", torch.bfloat16):
+        reduced = backbone(images)
+    torch.testing.assert_close(reduced.float(), backbone(images), atol=0.01, rtol=0.02)

@@ -29,7 +29,7 @@ Seeds = Annotated[int, Field(ge=1, le=MAX_RUNS)] | Annotated[tuple[int, ...], Fi
 
 
 class Case(Settings):
-    """A line of the table. Its other keys are settings."""
+    """A line of the table. Its other keys are settings, which are then not varied for it."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -59,7 +59,7 @@ def cells_of(grid: Grid, base: Config, parts: Sequence[Part]) -> list[Cell]:
     configs = [base.updated(case.model_extra or {}) for case in cases]
     methods = [_method_of(config, parts) for config in configs]
     lines = [*zip(cases, configs, methods, seeds, strict=True)]
-    lines += _baselines(lines)
+    lines += list(_baselines(lines))
     sections = [{kind.name for kind in Method.parse(line[2], own).kinds} for line in lines]
 
     cells: dict[tuple[str, str, int], Cell] = {}
@@ -67,8 +67,11 @@ def cells_of(grid: Grid, base: Config, parts: Sequence[Part]) -> list[Cell]:
         for (case, config, method, own_seeds), in_use in zip(lines, sections, strict=True):
             # A part's settings go only to the methods that have it. If none does, all refuse them.
             idle = set().union(*sections) - in_use
+            own_keys = flattened(case.model_extra or {})
             varied = {
-                k: v for k, v in zip(vary, values, strict=True) if k.split(".")[0] not in idle
+                k: v
+                for k, v in zip(vary, values, strict=True)
+                if k.split(".")[0] not in idle and k not in own_keys
             }
             kept = {k: v for k, v in config.updated(varied).given().items() if k not in idle}
             settings = with_absolute_paths(Config(**kept | {"method": method, "baselines": ()}))

@@ -52,6 +52,8 @@ def run_cells(
     runner: Runner, cells: Sequence[Cell], workers: int | None
 ) -> Generator[tuple[Cell, str]]:
     """Each as it ends, with why it diverged, if it did."""
+    if not cells:
+        return
     wanted = {cell.settings.get("device", "auto") for cell in cells}
     devices = find_devices(next(iter(wanted)))
     on_cpu = devices[0].type == "cpu"
