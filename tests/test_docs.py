@@ -5,7 +5,7 @@ import runpy
 import shlex
 
 import pytest
-from helpers import REPOSITORY, write_photos
+from helpers import REPOSITORY, weights_of, write_photos
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -45,6 +45,27 @@ def test_the_guide_from_photos_to_onnx(tmp_path, capsys):
     Image.open(next((photos / "dog").iterdir())).save("photo.jpg")
     exec(blocks("using-a-model.md", "python")[0], {})
     assert capsys.readouterr().out.startswith("dog ")
+
+
+def test_the_guide_to_studies(tmp_path):
+    (tmp_path / "mine.toml").write_text(blocks("studies.md", "toml")[0])
+    lines = "".join(blocks("studies.md", "sh")).splitlines()
+    for line in [*lines, "semifed compare mine.toml --size cpu"]:
+        words = shlex.split(line)[1:]
+        briefly = ["--rounds=1", "--set=local_steps=1", "--set=width=4", "--set=report=false"]
+        words += briefly * (words[0] == "compare")
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert "image/png" in (tmp_path / "mistakes.html").read_text()
+
+
+def test_a_part_can_refine_the_servers_model(monkeypatch, train):
+    monkeypatch.syspath_prepend(REPOSITORY / "examples")
+    plain, tuned = (
+        weights_of(train(method=method, rounds=1).folder)
+        for method in ("fedavg", "proxyfl:ProxyFL")
+    )
+    changed = [name for name in plain if not plain[name].equal(tuned[name])]
+    assert changed == ["head.classifier.weight"]
 
 
 def test_the_example_method_joins_others_by_name(monkeypatch, tmp_path):

@@ -1,8 +1,10 @@
 """semifed beside its peers, on the same work. It goes on where it stopped. Linux only.
 
 python benchmarks/speed OUT [WORK ...] [--cifar10 PATH] [--device cuda] [--repeats N]
+                        [--all-workers]
 
-Each peer runs once with each of its worker settings. Repeats take its best, and alternate.
+Repeats alternate. With --all-workers, each peer first runs once with each of its worker settings,
+and keeps its best. Results are kept in OUT, so take a new one after a change to the code.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from works import WORKS, Job
 from semifed.core.hardware import native_precision
 
 CORES = len(os.sched_getaffinity(0))
+# The first of each was the best on two cores, or level with it.
 WORKER_SETTINGS = {
     "cpu": {"plain": [0, CORES // 2], "flower": [CORES, 1], "pfl": [CORES, 1]},
     "cuda": {"plain": [CORES * 3 // 4]},
@@ -55,11 +58,10 @@ class Race:
         entries = [("ours", 0, precision) for precision in precisions]
         for entry in entries:
             self.run(*entry)
-        # A loader's processes cost far more to start than one step does.
-        one_step = {"plain": [0]} if self.job.work.steps == 1 else {}
+        tried = slice(None if self.options.all_workers else 1)
         peers = [
-            min(((peer, workers, "float32") for workers in settings), key=self.seconds)
-            for peer, settings in (WORKER_SETTINGS[device] | one_step).items()
+            min(((peer, workers, "float32") for workers in settings[tried]), key=self.seconds)
+            for peer, settings in WORKER_SETTINGS[device].items()
         ]
         entries += peers
         if "bfloat16" in precisions:
@@ -76,6 +78,7 @@ def main():
     parser.add_argument("--cifar10", default="cifar10")
     parser.add_argument("--device", choices=WORKS, default="cpu")
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--all-workers", action="store_true")
     options = parser.parse_args()
     for name in WORKS[options.device]:
         if any(fnmatch(name, pattern) for pattern in options.works):

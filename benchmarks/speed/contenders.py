@@ -66,20 +66,25 @@ def _memory(process):
     return total
 
 
+def watched(command, **options):
+    """The seconds that a command takes, and its peak bytes."""
+    process, began, peak = psutil.Popen(command, **options), time.monotonic(), 0
+    while process.poll() is None:
+        peak = max(peak, _memory(process))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(SECONDS_BETWEEN_SAMPLES)
+    return {"whole": time.monotonic() - began, "memory": peak}
+
+
 def measure(contender, job, out):
-    """Seconds a timed round, accuracy, seconds of the whole command, and peak bytes."""
-    job.path("result.json").unlink(missing_ok=True)
+    """Those two figures, with the seconds of a timed round and the accuracy."""
+    result, log = job.path("result.json"), job.path(f"{contender}.log")
+    result.unlink(missing_ok=True)
     command = [*_command(contender, job, out), job.dumps()]
     search = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
     environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": search, "GLOO_SOCKET_IFNAME": "lo"}
-    log, began, peak = job.path(f"{contender}.log"), time.monotonic(), 0
     with log.open("w") as output:
-        process = psutil.Popen(command, env=environment, stdout=output, stderr=output)
-        while process.poll() is None:
-            peak = max(peak, _memory(process))
-            with suppress(psutil.TimeoutExpired):
-                process.wait(SECONDS_BETWEEN_SAMPLES)
-    if not job.path("result.json").exists():
+        whole = watched(command, env=environment, stdout=output, stderr=output)
+    if not result.exists():
         sys.exit(f"{contender} failed:\n{log.read_text()[-3000:]}")
-    whole = {"whole": time.monotonic() - began, "memory": peak}
-    return json.loads(job.path("result.json").read_text()) | whole
+    return json.loads(result.read_text()) | whole

@@ -34,6 +34,7 @@ def settings(job):
         "rounds": work.rounds,
         "eval_every": work.rounds,
         "device": job.device,
+        "graphs": True,
         "precision": job.precision,
         "augment.operations": 2,
         "augment.magnitude": 1,
@@ -43,23 +44,32 @@ def settings(job):
     }
 
 
-def hand_over(job, cifar10):
-    """Writes the images, and then the split and the first weights that a run makes of them."""
-    from safetensors.numpy import save_file
-
+def cifar_arrays(cifar10):
     from semifed.core.progress import Reporter
     from semifed.data.catalogue import Split
     from semifed.data.decoding import decode_catalogue
     from semifed.data.images import Shape
     from semifed.data.readers import read_data
+
+    whole, arrays = read_data(cifar10, semifed.Config()), {}
+    images = decode_catalogue(whole, Shape(32, 3), Reporter(quiet=True)).open()
+    for name, rows in (("train", whole.rows(Split.TRAIN)), ("test", whole.rows(Split.TEST))):
+        arrays |= {f"x_{name}": images[rows], f"y_{name}": whole.labels[rows]}
+    return arrays
+
+
+def hand_over(job, cifar10):
+    """Writes the images, and then the split and the first weights that a run makes of them."""
+    from safetensors.numpy import save_file
+
+    from semifed.core.progress import Reporter
+    from semifed.data.readers import read_data
     from semifed.experiment.simulation import make_plan
     from semifed.recipes.request import Request
 
-    quiet, whole = Reporter(quiet=True), read_data(cifar10, semifed.Config())
-    images = decode_catalogue(whole, Shape(32, 3), quiet).open()
-    train, test = whole.rows(Split.TRAIN), whole.rows(Split.TEST)[: job.work.test_images]
-    arrays = {"x_train": images[train], "y_train": whole.labels[train]}
-    np.savez(job.path("cifar10.npz"), **arrays, x_test=images[test], y_test=whole.labels[test])
+    quiet, arrays = Reporter(quiet=True), cifar_arrays(cifar10)
+    arrays |= {name: arrays[name][: job.work.test_images] for name in ("x_test", "y_test")}
+    np.savez(job.path("cifar10.npz"), **arrays)
 
     request = Request.of(semifed.Config().updated(settings(job) | {"device": "cpu"}), ())
     plan = make_plan(request, read_data(request.config.data, request.config), None, quiet)

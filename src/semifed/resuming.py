@@ -15,6 +15,7 @@ from semifed.experiment.result import Result
 from semifed.runs.folder import RunFolder
 from semifed.runs.study import is_study
 from semifed.studies.comparing import Comparison, resume_study
+from semifed.studies.running import Runner
 
 
 def resume(
@@ -32,7 +33,7 @@ def resume(
     same data. A real run listens for its sites again.
     """
     if is_study(path := Path(folder).expanduser()):
-        return resume_study(path, workers, (data, model, parts), quiet)
+        return resume_study(Runner(path, data, model, parts), workers, quiet)
     run = RunFolder.open(os.fspath(folder))
     if not run.is_served:
         return resume_simulation(run, workers, data, model, parts, quiet)

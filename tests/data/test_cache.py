@@ -4,7 +4,7 @@ import numpy as np
 from helpers import write_images
 
 from semifed.core.progress import Reporter
-from semifed.data import decoding
+from semifed.data import cache, decoding
 from semifed.data.catalogue import ReadOptions
 from semifed.data.images import Shape, decode
 from semifed.data.readers import read_data
@@ -39,7 +39,18 @@ def test_only_new_and_changed_files_are_decoded_again(tmp_path, monkeypatch):
 
     os.truncate(cached.path, 200)
     load()
-    for extra in "456":
-        write_images(tmp_path, f"b/{extra}.bmp")
-        load()
-    assert len(list(cached.path.parent.glob("*.npy"))) == 2
+    write_images(tmp_path, "b/4.bmp")
+    load()
+    assert cached.path.exists()
+    monkeypatch.setattr(cache, "SECONDS_KEPT", 0)
+    write_images(tmp_path, "b/5.bmp")
+    assert [load().path] == list(cached.path.parent.glob("*.npy"))
+
+
+def test_a_failure_that_has_passed_is_not_remembered():
+    def load(second):
+        rows = [np.zeros(1), second]
+        return cache.cached_rows("x", np.arange(2), (1,), float, lambda i: (rows[n] for n in i))
+
+    assert load("no network").failures == load("no network").failures == {1: "no network"}
+    assert load(np.ones(1)).open().tolist() == [[0], [1]]

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import encode, inspect, shared, write_images
+from helpers import encode, inspect, same_weights, shared, toy_images, write_images
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -131,3 +131,18 @@ def test_a_damaged_file_gives_pixels_or_a_reason(kind, place, value):
     data[place % len(data)] = value
     result = decode(bytes(data), RGB)
     assert isinstance(result, str) or result.shape == (8, 8, 3)
+
+
+def test_twelve_bit_scans_keep_their_contrast_in_training_and_in_use(train, tmp_path):
+    for index, (pixels, label) in enumerate(zip(*toy_images(90, channels=1), strict=True)):
+        for folder, scan in (
+            ("8", pixels),
+            ("12", (pixels * (4095 / 255)).round().astype(np.uint16)),
+        ):
+            (tmp_path / folder / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(scan[..., 0]).save(tmp_path / folder / str(label) / f"{index}.png")
+    eight, twelve = (train(data=tmp_path / folder, labels=30) for folder in ("8", "12"))
+    assert twelve.config.white == 4095
+    assert same_weights(eight, twelve)
+    answers = [twelve.predict(tmp_path / folder).probabilities for folder in ("8", "12")]
+    assert (answers[0] == answers[1]).all()

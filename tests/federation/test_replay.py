@@ -93,7 +93,7 @@ def test_only_what_is_known_to_repeat_is_replayed():
             turn.scratch["steps"] = turn.scratch.get("steps", 0) + 1
 
     def graphs(method, model="compact", own=(), **settings):
-        config = semifed.Config(model=model, **settings)
+        config = semifed.Config(model=model, **{"graphs": True} | settings)
         return resolve(config, Method.parse(method, own), None)[1].graphs
 
     assert graphs("uda+moon")

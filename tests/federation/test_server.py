@@ -12,6 +12,7 @@ from semifed.federation.server_step import ServerStep, orthogonalise
 from semifed.methods.consistency import Consistency
 from semifed.methods.moon import Moon
 from semifed.methods.scaffold import Scaffold
+from semifed.methods.teacher import Teacher
 
 
 def vector(values):
@@ -119,3 +120,10 @@ def test_a_robust_average_ignores_a_wild_client_and_its_weight(combine, middle):
         combiner.add(weights(value), weight=value)
     assert combiner.change().parameters.tolist() == [middle] * 2
     assert combiner.change().counters.item() <= 10
+
+
+def test_a_client_sits_out_a_turn_on_too_few_images(tmp_path):
+    recipe = Recipe(2, (Teacher(start=0.5),), local_steps=1, fewest_images=20)
+    warm_up, later = Federation(recipe, make_sites((2, 100), (20, 0)), tmp_path).play()
+    assert (warm_up["clients"], warm_up["skipped"]) == (["site-1"], ["site-0"])
+    assert later["clients"] == ["site-0", "site-1"]

@@ -5,6 +5,7 @@ from torch import nn
 from semifed import SemifedError
 from semifed.models import batch_last
 from semifed.models.flat import FlatModel
+from semifed.models.frozen import FrozenCopy
 from semifed.models.spec import ModelSpec
 from semifed.models.storage import load_model, save_model
 
@@ -65,7 +66,8 @@ def test_the_batch_last_layer_is_a_convolution_and_a_pooling(channels, height, w
     convolution, images = nn.Conv2d(channels, 6, 5), torch.randn(7, channels, height, width)
     images[0] = 1  # Ties.
     inputs = (images.requires_grad_(), *convolution.parameters())
-    ours = batch_last.pooled_convolution(batch_last.from_images(images), convolution)
+    patches = batch_last.patches_of(batch_last.from_images(images), convolution)
+    ours = batch_last.pooled_convolution(patches, convolution)
     ours, usual = ours.permute(3, 0, 1, 2), nn.functional.max_pool2d(convolution(images), 2)
     torch.testing.assert_close(ours, usual)
     weights = torch.randn_like(usual)
@@ -77,6 +79,23 @@ def test_the_batch_last_layer_is_a_convolution_and_a_pooling(channels, height, w
 def test_moons_network_is_the_same_in_bfloat16():
     torch.manual_seed(0)
     backbone, images = spec_of("moon-cnn").build().backbone, torch.randn(5, 3, 32, 32)
-    with torch.autocast("cpu", torch.bfloat16):
-        reduced = backbone(images)
-    torch.testing.assert_close(reduced.float(), backbone(images), atol=0.01, rtol=0.02)
+    for _ in range(2):
+        with torch.autocast("cpu", torch.bfloat16):
+            reduced = backbone(images)
+        torch.testing.assert_close(reduced.float(), backbone(images), atol=0.01, rtol=0.02)
+        images *= -3
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_a_frozen_resnet_has_no_batch_norm_and_the_same_outputs(name):
+    torch.manual_seed(0)
+    flat, images = FlatModel(spec_of(name).build(), torch.device("cpu")), torch.randn(4, 3, 16, 16)
+    frozen = FrozenCopy(flat.module, torch.device("cpu"), torch.float32)
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in frozen.module.modules())
+    with torch.no_grad():
+        for _ in range(2):
+            flat.live.parameters.add_(torch.randn_like(flat.live.parameters), alpha=0.01)
+            flat.module.train()(images)
+            frozen.load(flat.weights())
+            expected = flat.module.eval()(images).logits
+            assert (frozen.module(images).logits - expected).norm() < 1e-4 * expected.norm()

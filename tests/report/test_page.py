@@ -41,10 +41,13 @@ def test_the_page_in_a_browser(train, tmp_path):
 
 def test_a_page_holds_no_path_and_no_image_unless_asked(train, tmp_path):
     photos, style = write_photos(tmp_path / "photos", classes=ODD_NAMES), dict(matplotlib.rcParams)
+    (photos / "secret-name.png").touch()
     result = train(data=photos, labels=24, rounds=1, report=True, server={"lr": 0, "vector_lr": 0})
     page = (result.folder / "report.html").read_text()
     assert str(tmp_path) not in page
     assert "image/png" not in page
+    assert "secret-name" in str(result.summary["notes"])
+    assert "secret-name" not in page
     assert ODD_NAMES[0] not in page
     assert (
         ODD_NAMES[1]
@@ -73,7 +76,8 @@ def test_the_breakdown_counts_every_image_once(train):
         ([0.02], "yes"),
         ([-0.02], "no"),
         ([0.01], "unclear"),
-        ([0.01] * 3, "yes"),
+        ([0.01] * 3, "unclear"),
+        ([0.09, 0.11], "yes"),
         ([0, 0.1], "unclear"),
     ],
 )

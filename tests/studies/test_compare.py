@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import semifed
 from semifed import SemifedError
-from semifed.studies.files import read_study, study_names
+from semifed.studies.files import overridden, published_in, read_study, study_names
 from semifed.studies.grid import Grid, cells_of
 
 
@@ -127,12 +127,43 @@ def test_the_papers_studies_are_valid(name, size):
     assert len({(cell.case, str(cell.variation)) for cell in cells_of(Grid(**grid), base, ())}) > 1
 
 
-def test_the_callers_settings_win_over_a_papers(compare):
-    study = compare("semifed-table-2", size="cpu", methods=["UDA", "Fully supervised"])
-    assert [(row["case"], row["variation"], row["published"]) for row in study.rows] == [
-        ("UDA", {}, None),
-        ("Fully supervised", {}, None),
-    ]
+def test_a_papers_figures_stay_with_their_settings():
+    base, fields = read_study("semifed-table-2", "cpu")
+
+    def published(**given):
+        asked, grid = semifed.Config(**given), Grid(**fields)
+        unchanged = dict.fromkeys(["seeds", "vary", "target"])
+        picked = overridden(grid, asked, "UDA,Fully supervised", unchanged)
+        made = cells_of(picked, base.updated(given), (), published_in(grid, base))
+        return [(cell.settings["labels"], cell.published) for cell in made]
+
+    assert published(labels=2000, data="/copies/CIFAR-10") == [(2000, 58.24), ("all", 88.9)]
+    assert published(labels=3000) == [(3000, None), ("all", 88.9)]
+    assert published(labels=2000, data="cifar100") == [(2000, None), ("all", None)]
+    assert published(labels=2000, partition="iid") == [(2000, None), ("all", None)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seeds": [1], "rounds": 2}, "whose rounds is 1, not 2"),
+        ({"methods": ["uda"], "rounds": 2}, "whose rounds is 1, not 2"),
+        ({"methods": ["moon"]}, "every method gets its head"),
+        ({"data": toy_images(seed=1)}, "has changed since"),
+    ],
+)
+def test_a_folder_takes_no_run_that_cannot_be_compared(compare, change, message):
+    first = {"methods": ["fedavg"], "rounds": 1}
+    compare(**first)
+    with pytest.raises(SemifedError, match=message):
+        compare(**first | change)
+    assert [row["case"] for row in compare(methods=["uda"], rounds=1).rows] == ["fedavg", "uda"]
+
+
+def test_a_run_that_is_refused_is_named_and_stops_no_other(compare, tmp_path):
+    with pytest.raises(SemifedError, match=r"1 of 2 runs.*labels=1_seed-0.*less than one"):
+        compare(method="fedavg", vary={"labels": [1, 30]})
+    assert "labels=30" in (tmp_path / "study/runs.csv").read_text()
 
 
 def test_the_command_takes_a_file_and_keeps_text_as_text(tmp_path):

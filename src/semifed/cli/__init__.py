@@ -1,5 +1,6 @@
 """The `semifed` command. Its modules import torch only once a command runs."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from semifed.cli import deploy, inspect, study, train, use
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, in_words
 from semifed.core.progress import printable
 
 app = typer.Typer(
@@ -52,13 +53,11 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would take a code page that loses names.
     try:
         app(prog_name="semifed")
     except SemifedError as error:
         sys.exit(f"Error: {printable(str(error))}")
     except OSError as error:
-        where = f": '{error.filename}'" if error.filename else ""
-        sys.exit(
-            f"Error: {printable(f'{error.strerror or error}{where}')}. Put that right, and "
-            "try again."
-        )
+        sys.exit(f"Error: {printable(in_words(error))}. Put that right, and try again.")

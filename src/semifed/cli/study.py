@@ -41,7 +41,7 @@ def compare(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Run methods side by side on identical splits. The same command goes on after a stop."""
+    """Run methods side by side on identical splits. With the same --out, it goes on."""
     settings = train.config_from(flags | {"file": None, "out": out, "workers": workers}).given()
     varied = options.parse_variations(vary or (), semifed.Config.setting_types())
     settings |= {"methods": methods or (), "seeds": _seeds(seeds), "vary": varied, "target": target}

@@ -1,7 +1,9 @@
 """Errors that a user can act on. The command prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class SemifedError(Exception):
@@ -20,6 +22,21 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> SemifedError:
         choices = " or ".join(f"'{candidate}'" for candidate in nearest)
         return SemifedError(f"Unknown {kind} '{name}'. Did you mean {choices}?")
     return SemifedError(f"Unknown {kind} '{name}'. Choose from: {some(names, 20)}.")
+
+
+def in_words(error: OSError) -> str:
+    return f"{error.strerror or error}" + (f": '{error.filename}'" if error.filename else "")
+
+
+@contextmanager
+def unless_damaged(path: Path, remedy: str = "Restore it, or start a new run.") -> Iterator[None]:
+    """Around the parsing of a file that semifed wrote."""
+    try:
+        yield
+    except (SemifedError, OSError):
+        raise
+    except Exception:  # Each library has its own ways to fail.
+        raise SemifedError(f"'{path}' is damaged. {remedy}") from None
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

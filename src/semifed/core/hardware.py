@@ -73,11 +73,14 @@ def torch_settings(threads: int, deterministic: bool = False) -> Iterator[None]:
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+    apple_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
     try:
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-        with torch.random.fork_rng(devices=gpus):
+        with torch.random.fork_rng(devices=gpus), torch.enable_grad():
             yield
     finally:
+        if apple_state is not None:
+            torch.mps.set_rng_state(apple_state)
         torch.set_num_threads(before[0])
         torch.backends.cudnn.benchmark = before[1]
         if deterministic:

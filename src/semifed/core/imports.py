@@ -14,7 +14,8 @@ def import_object(reference: str) -> Any:
     if not all(step.isidentifier() for step in [*module_name.split("."), name]):
         raise SemifedError(f"'{reference}' is not of the form module:name, as in my_nets:build.")
     folder = str(Path.cwd())
-    sys.path.append(folder)
+    added = [folder] * (folder not in sys.path)
+    sys.path += added
     try:
         module = importlib.import_module(module_name)
     except ImportError as error:
@@ -23,7 +24,8 @@ def import_object(reference: str) -> Any:
             "or install it."
         ) from None
     finally:
-        sys.path.remove(folder)
+        if added:
+            sys.path.remove(folder)
     if not hasattr(module, name):
         raise unknown(f"name in {module_name}", name, (n for n in vars(module) if n[0] != "_"))
     return getattr(module, name)

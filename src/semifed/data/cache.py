@@ -3,25 +3,31 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
+from torch import Tensor
 
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, in_words
 from semifed.core.files import PARTIAL_SUFFIX, replacing
 from semifed.data.catalogue import Keys, key_of
 from semifed.data.site import Indices
 
 VERSION = 1
-# The one before the newest stays, since a run that has just started may be about to open it.
-ENTRIES_KEPT = 2
+# An entry outlives its last use by this long, since a run may still have to open it.
+SECONDS_KEPT = 3600
+# Copies of images that no run has asked for in this long are deleted.
+FAMILY_SECONDS_KEPT = 30 * 86_400
 
 Compute = Callable[[Indices], Iterator[NDArray[Any] | str]]
 """Yields the row at each index, or the reason why there is none."""
@@ -43,7 +49,7 @@ class CachedRows:
     failures: dict[int, str]
 
     def open(self) -> NDArray[Any]:
-        rows: NDArray[Any] = np.load(self.path, mmap_mode="c")
+        rows: NDArray[Any] = np.load(self.path, mmap_mode="r")
         return rows
 
 
@@ -52,21 +58,58 @@ def cached_rows(
 ) -> CachedRows:
     """A row for each key. Those that the family's last entry has are not computed again."""
     folder = cache_folder() / "rows" / f"{key_of(repr((VERSION, family, shape)).encode()):016x}"
-    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{key_of(keys.tobytes()):016x}.npy"
-    with FileLock(folder / "lock"):
-        if entry := _read(path):
-            path.touch()
+    if entry := _current(path, compute):
+        return entry
+    with _writable(folder), FileLock(folder / "lock"):
+        if entry := _current(path, compute):
             return entry
         earlier = sorted(folder.glob("*.npy"), key=os.path.getmtime, reverse=True)
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         entry = _write(path, keys, shape, dtype, compute, _read(earlier[0]) if earlier else None)
-        for stale in set(earlier[ENTRIES_KEPT - 1 :]) - {path}:
-            with suppress(PermissionError):  # Windows keeps a file that another run has mapped.
-                stale.unlink()
-                stale.with_suffix(".npz").unlink(missing_ok=True)
+        _evict(earlier, SECONDS_KEPT)
+        _evict(folder.parent.glob("*/*.npy"), FAMILY_SECONDS_KEPT)
         return entry
+
+
+@contextmanager
+def _writable(folder: Path) -> Iterator[None]:
+    try:
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(exist_ok=True)
+        yield
+    except OSError as error:
+        raise SemifedError(
+            f"Cannot write the cache ({in_words(error)}). Put that right, or point SEMIFED_CACHE "
+            "at another folder."
+        ) from None
+
+
+def _current(path: Path, compute: Compute) -> CachedRows | None:
+    """The entry, unless one of its failures has passed, as a network drive's may."""
+    entry = _read(path)
+    if entry and entry.failures:
+        retried = list(compute(np.array(sorted(entry.failures))))
+        entry = entry if all(isinstance(row, str) for row in retried) else None
+    if entry:
+        with suppress(OSError):
+            path.touch()
+    return entry
+
+
+def _evict(entries: Iterable[Path], seconds: float) -> None:
+    for path in entries:
+        with suppress(OSError):  # Windows keeps a file that another run has mapped.
+            if time.time() - path.stat().st_mtime > seconds:
+                path.unlink()
+                path.with_suffix(".npz").unlink()
+
+
+def as_tensor(rows: NDArray[Any]) -> Tensor:
+    """Only to be read. A writable map of a set that is larger than memory would be refused."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(rows)
 
 
 def _read(path: Path) -> CachedRows | None:

@@ -12,11 +12,13 @@ from semifed.core.parallel import batched, ordered_map
 from semifed.core.progress import Reporter
 from semifed.data.cache import CachedRows, cached_rows
 from semifed.data.catalogue import Catalogue, Item, Pixels, Problem, Split
-from semifed.data.images import Shape, decode, native_shape
+from semifed.data.images import WHITES, Shape, brightest_deep_value, decode, native_shape
 from semifed.data.site import Indices
 
 IMAGES_IN_JOB = 8
 SHAPE_SAMPLE = 256
+# Fewer, since these are decoded.
+DEPTH_SAMPLE = 32
 
 
 def decode_all(items: Iterable[Item], shape: Shape) -> Iterator[Pixels | str]:
@@ -32,11 +34,15 @@ def typical_shape(catalogue: Catalogue) -> Shape:
     sample = np.unique(np.linspace(0, count - 1, min(count, SHAPE_SAMPLE)).astype(np.int64))
     with warnings.catch_warnings(action="ignore"):
         shapes = [shape for shape in map(native_shape, catalogue.source.items(sample)) if shape]
+        few = catalogue.source.items(sample[:: -(-len(sample) // DEPTH_SAMPLE)])
+        brightest = max(ordered_map(brightest_deep_value, few, cores()))
+    white = next((white for white in WHITES if 0 < brightest <= white), WHITES[-1])
     if not shapes:
         raise SemifedError(
             f"None of the images can be read; '{catalogue.names[0]}' is one of them."
         )
-    return Shape(statistics.median_low(s.side for s in shapes), max(s.channels for s in shapes))
+    side, channels = statistics.median_low(s.side for s in shapes), max(s.channels for s in shapes)
+    return Shape(side, channels, white=white)
 
 
 def decode_catalogue(catalogue: Catalogue, shape: Shape, reporter: Reporter) -> CachedRows:

@@ -22,6 +22,8 @@ DOUBTFUL_LABELS = {
     "skip",
 }
 
+FLATTERS = "flatters the score"
+
 
 def refuse_untrainable(catalogue: Catalogue) -> None:
     if not len(catalogue.rows(Split.TRAIN)):
@@ -55,12 +57,12 @@ def findings(catalogue: Catalogue, digests: Keys) -> list[str]:
         if len(leaked := held[np.isin(digests[held], digests[train])]):
             found.append(
                 f"{len(leaked):,} {split.name.lower()} images are also in the training split, "
-                f"which flatters the score: {some([names[row] for row in leaked])}."
+                f"which {FLATTERS}: {some([names[row] for row in leaked])}."
             )
         if shared := _shared_groups(catalogue, train, held):
             found.append(
                 f"Training and {split.name.lower()} images share {counted(len(shared), 'group')}, "
-                f"which flatters the score: {some(shared)}."
+                f"which {FLATTERS}: {some(shared)}."
             )
         if idle := int((labels[held] == UNLABELLED).sum()):
             found.append(f"{idle:,} {split.name.lower()} images have no label, and are not used.")

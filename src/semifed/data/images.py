@@ -17,6 +17,8 @@ SUFFIXES = frozenset(
 )
 # Named, so that no file reaches a decoder that runs another program, as EPS's does.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+# Scanners store 12 or 14 bits in 16.
+WHITES = (4095, 16_383, 65_535)
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -27,6 +29,8 @@ class Shape(NamedTuple):
     channels: int
     crop: bool = True
     """Cut the square from the middle, or else stretch the whole image to it."""
+    white: int = WHITES[-1]
+    """The value of a 16-bit file that stands for white."""
 
     @property
     def of_array(self) -> tuple[int, int, int]:
@@ -57,6 +61,16 @@ def native_shape(item: Item) -> Shape | None:
         return None
 
 
+def brightest_deep_value(item: Item) -> int:
+    """Of an image with over 8 bits of whole numbers, and 0 for any other."""
+    try:
+        with _open(item) as image:
+            is_deep = image.mode.startswith("I") and image.width * image.height <= MAX_PIXELS
+            return int(np.asarray(image).max()) if is_deep else 0
+    except Exception:  # `decode` will name it.
+        return 0
+
+
 def decode(item: Item, shape: Shape) -> Pixels | str:
     """The image at `shape`, or the reason why it cannot be read."""
     if isinstance(item, np.ndarray) and item.shape == shape.of_array:
@@ -67,7 +81,7 @@ def decode(item: Item, shape: Shape) -> Pixels | str:
                 return _TOO_LARGE
             image.draft(None, (shape.side, shape.side))
             ImageOps.exif_transpose(image, in_place=True)
-            flat = _flatten(image, "L" if shape.channels == 1 else "RGB")
+            flat = _flatten(image, "L" if shape.channels == 1 else "RGB", shape.white)
             if shape.crop:
                 side = min(flat.size)
                 left, top = (flat.width - side) // 2, (flat.height - side) // 2
@@ -82,10 +96,10 @@ def decode(item: Item, shape: Shape) -> Pixels | str:
         return f"cannot be read: {getattr(error, 'strerror', None) or error}"
 
 
-def _flatten(image: Image.Image, mode: str) -> Image.Image:
+def _flatten(image: Image.Image, mode: str, white: int = WHITES[-1]) -> Image.Image:
     """Eight bits a channel, and no transparency."""
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = _to_eight_bits(image, white)
     if image.has_transparency_data:
         image = Image.alpha_composite(
             Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA")
@@ -93,12 +107,17 @@ def _flatten(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, white: int) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit scan white."""
     values = np.asarray(image)
-    full = 1.0 if image.mode == "F" else 65535
+    full = 1.0 if image.mode == "F" else white
     if not (values.min() >= 0 and values.max() <= full):
-        raise ValueError(f"its values lie outside 0 to {full}; save it with 8 or 16 bits")
+        remedy = (
+            "set white=65535"
+            if 1 < full < values.max() <= WHITES[-1]
+            else "save it with 8 or 16 bits"
+        )
+        raise ValueError(f"its values lie outside 0 to {full}; {remedy}")
     grey = (values * np.float32(255 / full)).round().astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

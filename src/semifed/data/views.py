@@ -11,6 +11,7 @@ from torch import Tensor
 
 from semifed.core.part import View
 from semifed.data.augment import Augmentation
+from semifed.data.cache import as_tensor
 
 # Activations need the rest of a GPU's memory; a larger set is gathered on the host.
 LARGEST_SHARE_OF_GPU = 0.25
@@ -88,9 +89,10 @@ class FeatureViews(_Stored):
         if not share:
             return self.plain(rows)
         choice = torch.randint(len(self._strong), (len(rows),), generator=generator)
-        strong = torch.stack([stored.plain(rows) for stored in self._strong])[
-            choice, range(len(rows))
-        ]
+        chosen_rows = (choice * len(rows) + torch.arange(len(rows))).to(
+            self._device, non_blocking=True
+        )
+        strong = torch.cat([stored.plain(rows) for stored in self._strong])[chosen_rows]
         keep = 1 - self._augmentation.feature_dropout
         kept = torch.rand(strong.shape, generator=generator) < keep
         strong = strong * kept.to(self._device, non_blocking=True) / keep
@@ -111,7 +113,7 @@ class StoredData:
 
     def open(self, device: torch.device) -> Views:
         stored, *strong = (
-            torch.from_numpy(np.load(p, mmap_mode="c")) for p in (self.path, *self.strong_features)
+            as_tensor(np.load(p, mmap_mode="r")) for p in (self.path, *self.strong_features)
         )
         if stored.dtype == torch.uint8:
             return PixelViews(stored, self.augmentation, device)

@@ -62,8 +62,7 @@ class Admission:
             if unknown := [repr(own) for own in introduction.classes if fold(own) not in known]:
                 raise SemifedError(
                     f"The run began without the class {some(unknown)}. Rename it, or set its "
-                    "labels "
-                    "aside with --unlabelled."
+                    "labels aside with --unlabelled."
                 )
         self._introductions[name] = introduction
 
@@ -134,7 +133,9 @@ class Admission:
     def typical_shape(self, names: Sequence[str]) -> Shape:
         said = [self._introductions[name] for name in names]
         return Shape(
-            statistics.median_low(own.side for own in said), max(own.channels for own in said)
+            statistics.median_low(own.side for own in said),
+            max(own.channels for own in said),
+            white=max(own.white for own in said),
         )
 
     def may_mirror(self, names: Sequence[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,8 @@ def join(
     kit_path = Path(kit).expanduser()
     credentials = Kit.read(kit_path, "a site's kit")
     if kit_path.stat().st_mode & 0o077:
-        kit_path.chmod(0o600)
+        with suppress(OSError):  # It may be mounted read-only.
+            kit_path.chmod(0o600)
     is_path = isinstance(data, str | os.PathLike)
     options = ReadOptions.parse(reading).model_dump(exclude_unset=True)
     own = with_absolute_paths(

@@ -14,7 +14,6 @@ from semifed.core.message import Message, Weights
 from semifed.core.progress import Reporter
 from semifed.data.catalogue import Catalogue, Split, fold
 from semifed.data.decoding import typical_shape
-from semifed.data.images import Shape
 from semifed.data.simulate import HOLD_OUTS
 from semifed.data.site import UNLABELLED, Site
 from semifed.deployment import terms
@@ -25,6 +24,7 @@ from semifed.experiment.training import is_snapshot_round
 from semifed.federation.client_state import StateStore
 from semifed.federation.learner import Learner
 from semifed.federation.responder import Responder
+from semifed.inference.loaded import shape_of
 from semifed.models.flat import FlatModel
 from semifed.models.storage import save_model, save_weights
 from semifed.recipes.config import Config
@@ -77,6 +77,7 @@ class Participant:
             classes=tuple(catalogue.classes) * terms.Greeting.read(request).wants_classes,
             side=self._shape.side,
             channels=3 if self._shape.channels > 1 else 1,
+            white=self._shape.white,
             mirror=catalogue.mirror,
         ).as_message()
 
@@ -90,7 +91,7 @@ class Participant:
             Membership.read(done.membership).write(earlier)
         self._dataset = decode_and_hold_out(
             _in_classes(self._catalogue, spec.classes),
-            Shape(spec.side, spec.channels, spec.crop),
+            shape_of(spec),
             self._own,
             Membership.read(earlier) if earlier.exists() else None,
             self._reporter,
@@ -120,7 +121,13 @@ class Participant:
         config = Config(**self._own.given() | settings)
         self._config, recipe = resolve(config, Method.parse(asked.method), clients=None)
         self._policy.check_exposure(asked, recipe, self._totals)
-        self.rounds = recipe.rounds
+        self.rounds, fewest = recipe.rounds, self._policy.fewest_images
+        recipe = replace(recipe, fewest_images=fewest)
+        if 0 < self._totals.labelled < fewest:
+            self._reporter.note(
+                f"With under {fewest} labels, this site sits out the rounds that use labels alone. "
+                "To take part in those too, join with a lower --fewest-images."
+            )
 
         threads = self._own.threads or threads_for(
             self._device, asked.sites if self._shares_machine else 1

@@ -18,10 +18,12 @@ from semifed.deployment.joining import take_part
 from semifed.deployment.participant import Participant
 from semifed.deployment.policy import Policy
 from semifed.deployment.site_folder import SiteFolder
+from semifed.experiment.execution import already_finished
 from semifed.experiment.launch import as_config, with_absolute_paths
 from semifed.experiment.result import Result
 from semifed.presets import load_preset
 from semifed.recipes.config import AT_SITES, Config
+from semifed.recipes.method import names_in
 from semifed.recipes.request import Request
 from semifed.runs.folder import RunFolder
 from semifed.transports.flare import COORDINATOR
@@ -84,8 +86,7 @@ def resume_serving(
         raise SemifedError(f"'{sites.folder}' is no longer the federation that this run began in.")
     owed = (set(charter.members) & set(sites.sites().values())) - set(charter.delivered)
     if folder.summary.exists() and not owed:
-        reporter.say("This run has already finished.")
-        return Result(folder)
+        return already_finished(folder, reporter)
     chosen = Rules.parse(charter.rules.model_dump() | (rules or {}))
     order = Order(
         sites, Request.of(folder.settings()), charter.asked, chosen, charter.listed_classes
@@ -99,8 +100,7 @@ def _request(config: Config) -> Request:
         if getattr(config, key) != value:
             raise SemifedError(
                 f"{key} is for simulations: a real run uses every site and every label that it "
-                "has. "
-                "Leave it out."
+                "has. Leave it out."
             )
     preset = load_preset(config.preset) if config.preset else {}
     real = {key: value for key, value in neutral.items() if key in preset}
@@ -151,7 +151,7 @@ def _own_site(order: Order, folder: RunFolder, hub: Hub, reporter: Reporter) -> 
     own = Config(
         **config.model_dump(include={*ReadOptions.model_fields, "data", "device", "threads"})
     )
-    policy = Policy(True, True, (config.model, *map(str.strip, config.method.split("+"))), 0)
+    policy = Policy(True, True, (config.model, *names_in(config.method)), 0)
     place, silent = SiteFolder(folder.own_site), Reporter(quiet=True)
     catalogue = read_data(config.data or "", own)
     participant = Participant(

@@ -72,8 +72,7 @@ class SiteFolder:
         if path.exists() and path.read_text() != digest:
             raise SemifedError(
                 "The images or labels have changed since this site joined the run. Put them "
-                "back as "
-                f"they were, or delete '{path.parent}' to take part afresh."
+                f"back as they were, or delete '{path.parent}' to take part afresh."
             )
         write_atomically(path, digest.encode())
 

@@ -47,6 +47,7 @@ class Introduction(_Said):
     side: Count
     """The typical size of its images."""
     channels: Literal[1, 3]
+    white: Annotated[int, Field(ge=1, le=65_535)]
     mirror: bool
 
 
@@ -84,6 +85,7 @@ class TrainingTerms(_Said):
     feature_views: Annotated[int, Field(ge=0, le=16)] | None
     precision: Literal["auto", "float32", "bfloat16"]
     deterministic: bool
+    graphs: bool
     quorum: Count
     sites: Count
     labelled_sites: Annotated[int, Field(ge=0)]

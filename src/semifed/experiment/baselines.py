@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from semifed.core.part import Part
 from semifed.recipes.config import Config
-from semifed.recipes.method import AGAINST_DRIFT, ARRANGEMENTS, Method
+from semifed.recipes.method import AGAINST_DRIFT, ARRANGEMENTS, Method, names_in
 from semifed.recipes.request import Request
 
 
@@ -12,7 +12,7 @@ def baseline_method(name: str, method: str) -> str:
     if name != "solo":
         return "fedavg"
     idle = (*AGAINST_DRIFT, *ARRANGEMENTS, "fedavg")
-    return "+".join([*(own for own in method.split("+") if own.strip() not in idle), "solo"])
+    return "+".join([*(own for own in names_in(method) if own not in idle), "solo"])
 
 
 def baseline_request(name: str, resolved: Config, own_parts: Sequence[Part]) -> Request:

@@ -11,7 +11,7 @@ from semifed.core.seeds import numpy_generator
 from semifed.data.cache import CachedRows
 from semifed.data.catalogue import Catalogue, Split, key_of
 from semifed.data.decoding import decode_catalogue
-from semifed.data.findings import describe_skipped, findings
+from semifed.data.findings import FLATTERS, describe_skipped, findings
 from semifed.data.holdout import hold_out, inseparable
 from semifed.data.images import Shape
 from semifed.data.views import StoredData
@@ -52,7 +52,7 @@ def decode_and_hold_out(
     seen = np.isin(decoded.digests, earlier.train if earlier else [])
     if leaked := int(seen[catalogue.rows(Split.TEST, labelled=True)].sum()):
         reporter.note(
-            f"The earlier run trained on {leaked:,} of the test images, which flatters the score."
+            f"The earlier run trained on {leaked:,} of the test images, which {FLATTERS}."
         )
 
     for split, amount in ((Split.TEST, config.test), (Split.VALIDATION, config.validation)):

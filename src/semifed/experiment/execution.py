@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from semifed.core.errors import DivergedError, counted
+from semifed.core.errors import DivergedError, SemifedError, counted, in_words
 from semifed.core.hardware import torch_settings
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
@@ -22,6 +22,7 @@ from semifed.federation.roster import call_roll
 from semifed.recipes.request import Request
 from semifed.report.reporting import write_report
 from semifed.runs.folder import RunFolder, write_json
+from semifed.runs.study import is_study
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,28 @@ def carry_out(
     return Result(folder, inputs.network)
 
 
+def already_finished(
+    folder: RunFolder, reporter: Reporter, network: nn.Module | None = None
+) -> Result:
+    """It may have been stopped while it wrote its report."""
+    reporter.say("This run has already finished.")
+    if folder.breakdown.exists() and not folder.report.exists() and folder.settings().report:
+        write_report(folder.path)
+    return Result(folder, network)
+
+
 @contextmanager
 def resume_advice(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
+    advice = f"To go on: semifed resume {shlex.quote(str(folder.path))}"
     try:
         yield
     except KeyboardInterrupt:
-        reporter.say(f"Stopped. To go on: semifed resume {shlex.quote(str(folder.path))}")
+        reporter.say(f"Stopped. {advice}")
         raise
+    except OSError as error:
+        if not (folder.manifest.exists() or is_study(folder.path)):
+            raise
+        raise SemifedError(f"{in_words(error)}. Put that right. {advice}") from None
 
 
 @contextmanager
@@ -101,8 +117,7 @@ def _headline(plan: SimulatedPlan, folder: RunFolder) -> str:
     labels = sum(site.pool_sizes[0] for site in plan.sites)
     return (
         f"{config.method} with {config.model}: {counted(len(plan.sites), 'client')}, "
-        f"{images:,} images, "
-        f"{labels:,} labels, {len(plan.spec.classes):,} classes.\n"
+        f"{images:,} images, {labels:,} labels, {len(plan.spec.classes):,} classes.\n"
         f"{counted(plan.recipe.rounds, 'round')} on {config.device} in {config.precision}, "
         f"{counted(config.workers or 1, 'worker')}. Writing to {folder.path}"
     )

@@ -1,6 +1,5 @@
 """What a run would find in some data, before any training."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from semifed.data.catalogue import Catalogue, ReadOptions, Split
 from semifed.data.decoding import decode_catalogue, typical_shape
 from semifed.data.findings import findings, refuse_untrainable
 from semifed.data.partition import Partition
-from semifed.data.readers import read_data
+from semifed.data.readers import path_text, read_data
 from semifed.data.simulate import named_sites
 from semifed.data.site import UNLABELLED, Indices
 from semifed.experiment.model_choice import automatic_shape
@@ -21,7 +20,7 @@ from semifed.experiment.model_choice import automatic_shape
 def inspect(data: Any, *, quiet: bool = False, **options: Any) -> dict[str, Any]:
     """Counts by class, split and site, and every problem. It takes `run`'s reading options."""
     read_options = ReadOptions.parse(options)
-    catalogue = read_data(os.fspath(data) if isinstance(data, os.PathLike) else data, read_options)
+    catalogue = read_data(path_text(data), read_options)
     # At the size that a default run takes, which then finds the images in the cache.
     shape = automatic_shape(typical_shape(catalogue), find_devices("auto")[0])
     decoded = decode_catalogue(catalogue, shape, Reporter(quiet=quiet))

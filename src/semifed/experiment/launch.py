@@ -11,9 +11,9 @@ from semifed.core.errors import SemifedError
 from semifed.core.hardware import find_devices
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
-from semifed.data.readers import read_data
+from semifed.data.readers import path_text, read_data
 from semifed.data.readers.named import NAMED_SETS
-from semifed.experiment.execution import Inputs, carry_out
+from semifed.experiment.execution import Inputs, already_finished, carry_out
 from semifed.experiment.result import Result
 from semifed.inference.reading import reading_options
 from semifed.models.spec import FROM_PYTHON
@@ -47,10 +47,9 @@ def run(
     config = _like_earlier_run(with_absolute_paths(config))
     request = Request.of(config, parts)
     find_devices(request.config.device)
-    folder = RunFolder.for_new_run(config.out)
-    return carry_out(
-        folder, request, _gather(request.config, data, model, parts, quiet), resuming=False
-    )
+    with RunFolder.claimed(config.out) as folder:
+        inputs = _gather(request.config, data, model, parts, quiet)
+        return carry_out(folder, request, inputs, resuming=False)
 
 
 def resume_simulation(
@@ -62,8 +61,7 @@ def resume_simulation(
     quiet: bool,
 ) -> Result:
     if run_folder.summary.exists():
-        Reporter(quiet=quiet).say("This run has already finished.")
-        return Result(run_folder, model)
+        return already_finished(run_folder, Reporter(quiet=quiet), model)
     changes: dict[str, Any] = {"workers": workers} if workers else {}
     if isinstance(data, str | os.PathLike):
         changes["data"] = data
@@ -90,6 +88,8 @@ def with_objects(
     for key, value in (("data", data), ("model", model)):
         if value is not None:
             settings[key] = value if isinstance(value, str | os.PathLike) else FROM_PYTHON
+    if isinstance(data, os.PathLike):
+        settings["data"] = path_text(data)
     if getattr(data, "sites", None) is not None and "partition" not in config.given():
         settings.setdefault("partition", "column:sites")
     return config.updated(settings)

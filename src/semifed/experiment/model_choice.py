@@ -31,10 +31,9 @@ def _automatic_model(native: Shape) -> str:
 def automatic_shape(native: Shape, device: torch.device, name: str = "auto") -> Shape:
     name = _automatic_model(native) if name == "auto" else name
     if not name.startswith(pretrained.PREFIX):
-        return Shape(max(2, min(native.side, LARGEST_SIDE_FROM_SCRATCH)), native.channels)
-    return Shape(
-        PRETRAINED_SIDES["patch14" if "patch14" in name else "other"][device.type != "cpu"], 3
-    )
+        return native._replace(side=max(2, min(native.side, LARGEST_SIDE_FROM_SCRATCH)))
+    sides = PRETRAINED_SIDES["patch14" if "patch14" in name else "other"]
+    return native._replace(side=sides[device.type != "cpu"], channels=3)
 
 
 def choose_model(
@@ -73,7 +72,7 @@ def _reason(spec: ModelSpec, native: Shape) -> str:
 
 def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: bool) -> ModelSpec:
     name = _automatic_model(native) if config.model == "auto" else config.model
-    side, channels, _ = automatic_shape(native, device, name)
+    side, channels, *_ = automatic_shape(native, device, name)
     mean: tuple[float, ...] = (PIXEL_MEAN,)
     std: tuple[float, ...] = (PIXEL_STD,)
     projects, frozen = name in BUILT_IN and name not in COMPACTS, False
@@ -91,6 +90,7 @@ def _fresh(config: Config, native: Shape, device: torch.device, *, has_moon: boo
         side=config.image_size or side,
         channels=channels,
         crop=config.crop is not False,
+        white=config.white or native.white,
         mean=_for_each_channel("pixel_mean", config.pixel_mean or mean, channels),
         std=_for_each_channel("pixel_std", config.pixel_std or std, channels),
         projection=MOON_PROJECTION * projects if config.projection is None else config.projection,
@@ -138,6 +138,7 @@ def model_settings(spec: ModelSpec) -> dict[str, Any]:
         "crop": spec.crop,
         "pixel_mean": spec.mean,
         "pixel_std": spec.std,
+        "white": spec.white,
         "projection": spec.projection,
         "width": spec.width if spec.name in COMPACTS else None,
         "frozen": spec.frozen,

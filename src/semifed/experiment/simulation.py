@@ -15,7 +15,6 @@ from semifed.core.progress import Reporter
 from semifed.data.catalogue import Catalogue, Split
 from semifed.data.decoding import typical_shape
 from semifed.data.findings import refuse_untrainable
-from semifed.data.images import Shape
 from semifed.data.partition import Partition
 from semifed.data.simulate import Layout, make_sites, named_sites
 from semifed.data.site import UNLABELLED, Site
@@ -31,6 +30,7 @@ from semifed.experiment.first_model import first_model
 from semifed.experiment.model_choice import choose_model
 from semifed.experiment.plan import Plan, clients_that_train, settle
 from semifed.federation.transport import Transport
+from semifed.inference.loaded import shape_of
 from semifed.recipes.config import Config
 from semifed.recipes.request import Request
 from semifed.runs.folder import RunFolder
@@ -64,9 +64,7 @@ def make_plan(
     )
     model = first_model(spec, config, network, earlier)
     seen = earlier.membership if earlier else None
-    dataset = decode_and_hold_out(
-        catalogue, Shape(spec.side, spec.channels, spec.crop), config, seen, reporter
-    )
+    dataset = decode_and_hold_out(catalogue, shape_of(spec), config, seen, reporter)
     refuse_untrainable(dataset.catalogue)
     refuse_unscorable(dataset, config, seen)
     labels, calibrate = label_budget(dataset.catalogue, config)
@@ -118,8 +116,7 @@ def simulated_clients(plan: SimulatedPlan, folder: RunFolder) -> Iterator[Transp
     if config.workers == 1:
         yield LocalTransport(simulation.responder(plan.devices[0]))
     else:
-        with closing(PoolTransport(config.workers or 1)) as pool:
-            pool.load(simulation, plan.devices)
+        with closing(PoolTransport(simulation, plan.devices, config.workers or 1)) as pool:
             yield pool
 
 

@@ -42,7 +42,8 @@ def train(
     for part, turn in turns:
         pools = part.select(turn, pools)
     steps = recipe.steps(len(pools.labelled), len(pools.unlabelled))
-    if not steps:
+    in_use = len(pools.labelled) + len(pools.unlabelled) * recipe.draws_unlabelled
+    if not steps or in_use < recipe.fewest_images:
         return 0
 
     settings, flat = recipe.client, learner.flat

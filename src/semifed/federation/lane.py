@@ -1,7 +1,8 @@
 """A CUDA stream that serves one client at a time, with the memory for its graphs."""
 
+import gc
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +10,13 @@ import torch
 MOST_LANES = 16
 # The share of a GPU's memory that must stay free once another lane has opened.
 SPARE_MEMORY = 0.3
+
+
+def release_old_lanes() -> None:
+    """What an earlier run's streams still hold is of no use to new ones."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 class Lane:
@@ -27,11 +35,13 @@ class Lane:
     def _record(self, work: Callable[[], object]) -> torch.cuda.CUDAGraph:
         # Not `torch.cuda.graph`, which would first wait for every other lane.
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        try:
+        with ExitStack() as recording:
+            if gc.isenabled():  # Collecting an old graph would spoil this one.
+                gc.disable()
+                recording.callback(gc.enable)
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            recording.callback(graph.capture_end)
             work()
-        finally:
-            graph.capture_end()
         return graph
 
     @contextmanager
@@ -41,6 +51,8 @@ class Lane:
         try:
             yield graph.replay
         finally:
+            # After an error, queued replays would write to memory that has been freed.
+            self._stream.synchronize()
             graph.reset()
 
     def has_room_beside(self, lanes: int) -> bool:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from semifed.core.hardware import exact_float32
@@ -17,6 +17,7 @@ from semifed.federation.recipe import Recipe
 from semifed.federation.turn_log import TurnLog
 from semifed.models.classifier import Classifier, inference_batch_size, padding
 from semifed.models.flat import FlatModel
+from semifed.models.frozen import FrozenCopy
 
 
 class Learner:
@@ -31,7 +32,7 @@ class Learner:
         self.flat = FlatModel(model, device)
         self.lane = Lane(device) if recipe.graphs and device.type == "cuda" else None
         self._recipe = recipe
-        self._copies: list[FlatModel] = []
+        self._copies: dict[tuple[int, bool], FrozenCopy] = {}
         self.start_turn(torch.empty(0, dtype=torch.int64))
 
     def twin(self, learners: int) -> "Learner | None":
@@ -52,38 +53,42 @@ class Learner:
     def weights(self) -> Weights:
         return self.flat.weights()
 
-    def _run(self, flat: FlatModel, inputs: Tensor, *, full_precision: bool = False) -> Output:
+    def _run(self, module: nn.Module, inputs: Tensor, *, full_precision: bool = False) -> Output:
         reduced = self._recipe.precision == "bfloat16" and not full_precision
         if reduced:
             with torch.autocast(self.device.type, torch.bfloat16):
-                logits, features = flat.module(inputs)
+                logits, features = module(inputs)
         else:
-            logits, features = flat.module(inputs)
+            logits, features = module(inputs)
         return Output(logits.float(), features.float())
 
     def shared_pass(self, inputs: Tensor) -> Output:
         """The step's one pass that updates BatchNorm's statistics."""
-        return self._run(self.flat, inputs)
+        return self._run(self.model, inputs)
 
     def forward(self, inputs: Tensor, *, full_precision: bool = False) -> Output:
         with self.flat.statistics_kept(), exact_float32(full_precision):
-            return self._run(self.flat, inputs, full_precision=full_precision)
+            return self._run(self.model, inputs, full_precision=full_precision)
 
     @torch.no_grad()
     def targets(self, inputs: Tensor) -> Tensor:
         return self.forward(inputs).logits
 
     def frozen(self, weights: Weights, *, full_precision: bool = False) -> FrozenModel:
-        if self._copies_in_use == len(self._copies):
-            self._copies.append(FlatModel(copy.deepcopy(self.model).eval(), self.device))
-        flat = self._copies[self._copies_in_use]
+        key = self._copies_in_use, full_precision
+        if key not in self._copies:
+            dtype = torch.bfloat16 if self._recipe.precision == "bfloat16" else torch.float32
+            self._copies[key] = FrozenCopy(
+                self.model, self.device, None if full_precision else dtype
+            )
+        frozen = self._copies[key]
         self._copies_in_use += 1
-        flat.load(weights)
+        frozen.load(weights)
 
         @torch.no_grad()
         def run(inputs: Tensor) -> Output:
             with exact_float32(full_precision):
-                return self._run(flat, inputs, full_precision=full_precision)
+                return self._run(frozen.module, inputs, full_precision=full_precision)
 
         return run
 

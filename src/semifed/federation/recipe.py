@@ -21,6 +21,8 @@ class Recipe:
     clients_per_round: int | None = None
     precision: str = "float32"
     seed: int = 0
+    fewest_images: int = 0
+    """A client sits out a turn that would train on fewer."""
     graphs: bool = False
     """On CUDA, steps are replayed as graphs."""
 

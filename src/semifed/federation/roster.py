@@ -39,9 +39,6 @@ class Roster:
     def __len__(self) -> int:
         return len(self._pools)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._pools
-
     def _pool_shares(self, name: str) -> list[float]:
         return [
             size / max(total, 1)

@@ -29,7 +29,7 @@ def _on_host(totals: Totals) -> dict[str, Tensor]:
 
 
 class TurnLog:
-    """The only reader of a simulation's hidden labels."""
+    """In training, the only reader of a simulation's hidden labels."""
 
     def __init__(self, truth: Indices | None = None) -> None:
         self._truth = truth

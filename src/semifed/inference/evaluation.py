@@ -64,8 +64,8 @@ def _fair_rows(loaded: Loaded, catalogue: Catalogue, digests: Keys) -> Indices:
     rows = np.flatnonzero((catalogue.labels != UNLABELLED) & (catalogue.splits != Split.SKIPPED))
     if not len(rows):
         raise SemifedError(
-            "No image has a label to score against. For labels from the model, use `semifed "
-            "predict`."
+            "No image has a label to score against. For labels from the model, use "
+            "`semifed predict`."
         )
     if not membership:
         loaded.reporter.note(

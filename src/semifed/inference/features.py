@@ -11,7 +11,7 @@ from semifed.core.parallel import batched
 from semifed.core.progress import Reporter
 from semifed.core.seeds import torch_generator
 from semifed.data.augment import Augmentation
-from semifed.data.cache import CachedRows, cached_rows
+from semifed.data.cache import CachedRows, as_tensor, cached_rows
 from semifed.data.catalogue import key_of
 from semifed.data.site import Indices
 from semifed.inference.batches import map_batches
@@ -27,7 +27,7 @@ def cached_features(
     strong: tuple[Augmentation, int] | None = None,
 ) -> CachedRows:
     """(images, features), of the images themselves or of one numbered strong view of them."""
-    pixels = torch.from_numpy(images.open())
+    pixels = as_tensor(images.open())
 
     def features_of(rows: list[int]) -> NDArray[Any]:
         batch = pixels[rows]

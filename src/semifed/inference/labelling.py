@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, unless_damaged
 from semifed.data.catalogue import Catalogue, Keys, ReadOptions, Split
 from semifed.data.readers.files import FileSource
 from semifed.data.readers.sheet_layout import FOLDER_COLUMN, PROPOSAL_COLUMNS, SPLIT_COLUMN
@@ -97,7 +97,8 @@ def _propose(
     votes = [labels]
     for number, snapshot in enumerate(loaded.saved.snapshots, 1):
         earlier = copy.deepcopy(loaded.trained_part)
-        earlier.load_state_dict(safetensors.torch.load_file(snapshot))
+        with unless_damaged(snapshot, "Restore it, or delete it."):
+            earlier.load_state_dict(safetensors.torch.load_file(snapshot))
         votes.append(
             loaded.outputs(earlier, inputs, rows, f"Earlier model {number}").logits.argmax(1)
         )

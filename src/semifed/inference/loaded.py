@@ -8,7 +8,7 @@ from torch import Tensor
 from semifed.core.parallel import batched
 from semifed.core.part import Output
 from semifed.core.progress import Reporter
-from semifed.data.cache import CachedRows
+from semifed.data.cache import CachedRows, as_tensor
 from semifed.data.catalogue import Catalogue
 from semifed.data.decoding import decode_catalogue
 from semifed.data.findings import describe_skipped
@@ -21,6 +21,10 @@ from semifed.models.spec import ModelSpec
 from semifed.runs.saved_model import SavedModel
 
 
+def shape_of(spec: ModelSpec) -> Shape:
+    return Shape(spec.side, spec.channels, spec.crop, spec.white)
+
+
 @dataclass(frozen=True)
 class Loaded:
     saved: SavedModel
@@ -31,7 +35,7 @@ class Loaded:
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.spec.side, self.spec.channels, self.spec.crop)
+        return shape_of(self.spec)
 
     @property
     def trained_part(self) -> Classifier:
@@ -48,7 +52,7 @@ class Loaded:
         if self.spec.frozen:
             origin = catalogue.source.origin
             decoded = cached_features(self.classifier, decoded, origin, self.device, self.reporter)
-        return torch.from_numpy(decoded.open())
+        return as_tensor(decoded.open())
 
     def outputs(self, model: Classifier, inputs: Tensor, rows: Indices, title: str) -> Output:
         def run(batch: list[int]) -> Output:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from semifed.data.catalogue import Catalogue, Item, Problem, ReadOptions
 from semifed.data.images import SUFFIXES
-from semifed.data.readers import existing_path, read_data
+from semifed.data.readers import existing_path, path_text, read_data
 from semifed.data.readers.arrays import as_pixels
 from semifed.data.readers.in_memory import images_and_labels
 from semifed.data.readers.named import NAMED_SETS
@@ -30,7 +30,7 @@ def reading_options(data: Any, run: Config) -> dict[str, Any]:
 def read_like_run(
     data: Any, run: Config | None, given: Mapping[str, Any]
 ) -> tuple[Catalogue, ReadOptions]:
-    data = os.fspath(data) if isinstance(data, os.PathLike) else data
+    data = path_text(data)
     options = ReadOptions.parse((reading_options(data, run) if run else {}) | dict(given))
     return read_data(data, options), options
 
@@ -56,7 +56,7 @@ def list_images(
     images, _ = images_and_labels(images)
     if not _are_paths(images):
         return len(images), ((str(index), as_pixels(images[index])) for index in range(len(images)))
-    listed = [_list_path(os.fspath(path), skipped) for path in images]
+    listed = [_list_path(path_text(path), skipped) for path in images]
     return sum(count for count, _ in listed), (entry for _, entries in listed for entry in entries)
 
 

@@ -15,6 +15,10 @@ def contrastive_loss(z: Tensor, z_global: Tensor, z_previous: Tensor, tau: float
     return functional.softplus((functional.normalize(z) * away).sum(1) / tau).mean()
 
 
+def _joined(batches: list[Tensor]) -> Tensor:
+    return torch.cat(batches) if len(batches) > 1 else batches[0]
+
+
 class Moon(Part):
     """Pulls features towards the global model's, and away from the client's previous model's.
 
@@ -37,8 +41,8 @@ class Moon(Part):
     def loss(self, turn: Turn, step: Step) -> Tensor | None:
         if "models" not in turn.scratch or not step.outputs:
             return None
-        inputs = torch.cat([step.inputs[view] for view in step.outputs])
-        z = torch.cat([output.features for output in step.outputs.values()])
+        inputs = _joined([step.inputs[view] for view in step.outputs])
+        z = _joined([output.features for output in step.outputs.values()])
         z_global, z_previous = (model(inputs).features for model in turn.scratch["models"])
         return self.mu * contrastive_loss(z, z_global, z_previous, self.tau)
 

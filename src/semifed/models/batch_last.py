@@ -5,7 +5,7 @@ A CPU's kernels vectorise over channels, and 6 fill a fifth of a register. Here 
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -34,23 +34,31 @@ def _windows(channels: int, height: int, width: int, side: int) -> Tensor:
     return places.unfold(1, side, 2).unfold(2, side, 2).permute(0, 3, 4, 1, 2).contiguous()
 
 
+@lru_cache(maxsize=8)
+def _placements(outputs: int, channels: int, side: int) -> Tensor:
+    """The filters at each of the four places of a pooling, as indices from 1 on. 0 is a zero."""
+    filters = torch.arange(1, outputs * channels * side**2 + 1).view(outputs, channels, side, side)
+    placed = [functional.pad(filters, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]
+    return torch.cat(placed).flatten(1)
+
+
 def from_images(images: Tensor) -> Tensor:
     pixels = images.permute(0, 2, 3, 1)
     lines = pixels.flatten(1).T.contiguous()
     return lines.view(*pixels.shape[1:], -1).permute(2, 0, 1, 3).contiguous()
 
 
-def pooled_convolution(maps: Tensor, convolution: nn.Conv2d) -> Tensor:
+def patches_of(maps: Tensor, convolution: nn.Conv2d) -> Tensor:
+    """(values of a window, rows, columns, batch)"""
+    windows = _windows(*maps.shape[:-1], convolution.kernel_size[0] + 1)
+    patches = maps.flatten(0, 2).index_select(0, windows.flatten())
+    return patches.view(-1, *windows.shape[-2:], maps.shape[-1])
+
+
+def pooled_convolution(patches: Tensor, convolution: nn.Conv2d) -> Tensor:
     """max_pool2d(convolution(maps), 2), for a convolution with no padding and no stride."""
-    weight, images = convolution.weight.to(maps.dtype), maps.shape[-1]
-    windows = _windows(*maps.shape[:-1], weight.shape[-1] + 1)
-    patches = maps.view(-1, images).index_select(0, windows.flatten())
-    # The filters at each of the four places that one pooled value is chosen from.
-    placed = [functional.pad(weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)]
-    filters = torch.cat(placed).flatten(1)
-    products = filters @ patches.view(filters.shape[1], -1)
-    larger = _Larger.apply
-    pooled: Tensor = larger(larger(products.view(2, 2, len(weight), -1)))
-    assert convolution.bias is not None
-    pooled = pooled + convolution.bias.to(maps.dtype)[:, None]
-    return pooled.view(len(weight), *windows.shape[-2:], images)
+    weight, bias = convolution.weight, cast(Tensor, convolution.bias)
+    filters = functional.pad(weight.flatten(), (1, 0)).take(_placements(*weight.shape[:3]))
+    products = filters.to(patches.dtype) @ patches.flatten(1)
+    pooled: Tensor = _Larger.apply(_Larger.apply(products.view(2, 2, len(weight), -1)))
+    return (pooled + bias.to(patches.dtype)[:, None]).view(len(weight), *patches.shape[1:])

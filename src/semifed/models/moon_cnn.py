@@ -2,27 +2,38 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from semifed.core.errors import SemifedError
-from semifed.models import batch_last
+from semifed.models.batch_last import from_images, patches_of, pooled_convolution
 
 SMALLEST_SIDE = 16
 FEATURES = 84
 FIRST_DENSE_LAYER = 7
 
 
+# MOON shows each batch to three models, whose first layers all need the same patches.
+_first_patches = WeakTensorKeyDictionary()
+
+
 class _MoonCnn(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
         layers = list(self)
         # Only in bfloat16 are a CPU's matrix products faster than its convolutions.
-        if images.is_cpu and torch.is_autocast_enabled("cpu"):
-            maps = batch_last.from_images(images.bfloat16())
-            for convolution in (layer for layer in layers if isinstance(layer, nn.Conv2d)):
-                maps = batch_last.pooled_convolution(maps, convolution).relu()
-            images, layers = maps.flatten(0, 2).T, layers[FIRST_DENSE_LAYER:]
+        if images.is_cpu and torch.is_autocast_enabled("cpu") and not images.requires_grad:
+            images, layers = self._convolved(images), layers[FIRST_DENSE_LAYER:]
         for layer in layers:
             images = layer(images)
         return images
+
+    def _convolved(self, images: Tensor) -> Tensor:
+        first, second = (layer for layer in self if isinstance(layer, nn.Conv2d))
+        version, patches = _first_patches.get(images, (None, None))
+        if version != images._version:
+            patches = patches_of(from_images(images.bfloat16()), first)
+            _first_patches[images] = images._version, patches
+        maps = pooled_convolution(patches, first).relu()
+        return pooled_convolution(patches_of(maps, second), second).relu().flatten(0, 2).T
 
 
 def moon_cnn(channels: int, side: int) -> nn.Module:

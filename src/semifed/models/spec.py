@@ -40,6 +40,7 @@ class ModelSpec(Settings):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     crop: bool = True
+    white: int = 65_535
     projection: int = 0
     width: int = 64
     frozen: bool = False

@@ -125,6 +125,8 @@ class Config(ReadOptions):
     """The side of the square to which every image is resized."""
     crop: bool | None = None
     """Cut that square from the middle of each image (the default), or stretch the whole image."""
+    white: Annotated[int, Field(ge=1, le=65_535)] | None = None
+    """The value that is white in 16-bit files: that of 12, 14 or 16 bits, as a sample suggests."""
     pixel_mean: tuple[float, ...] | None = None
     """Subtracted from each channel, on a scale of 0 to 1."""
     pixel_std: tuple[Positive, ...] | None = None
@@ -145,7 +147,7 @@ class Config(ReadOptions):
     """Threads in each. One, unless there are more cores than clients in a round."""
     deterministic: bool = False
     """Repeat to the bit on a GPU too, at some cost in speed. A CPU always does."""
-    graphs: bool = True
+    graphs: bool = False
     """On CUDA, replay each turn's step as a graph, with several clients in flight. It applies to
     built-in networks and frozen backbones, and changes no result."""
     eval_every: Count | None = None

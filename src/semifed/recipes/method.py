@@ -49,6 +49,10 @@ ARRANGEMENTS = ("solo", "central")
 AGAINST_DRIFT = ("moon", "scaffold", "fedprox")
 
 
+def names_in(method: str) -> list[str]:
+    return [name.strip() for name in method.split("+")]
+
+
 @dataclass(frozen=True)
 class Method:
     kinds: tuple[type[Part], ...]
@@ -57,7 +61,7 @@ class Method:
 
     @classmethod
     def parse(cls, text: str, own: Sequence[type[Part]] = ()) -> Self:
-        names = [name.strip() for name in text.split("+")]
+        names = names_in(text)
         kinds: list[type[Part]] = []
         for name in names:
             if name not in METHODS and ":" not in name:

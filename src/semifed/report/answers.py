@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Literal, NamedTuple
 
-from scipy.special import stdtrit
-
 from semifed.core.errors import counted
+from semifed.data.findings import FLATTERS
 from semifed.report.facts import Run
-from semifed.report.rows import Row, plain_fedavg, same_ground
+from semifed.report.rows import Row, beside
 
 Outcome = Literal["yes", "no", "unclear", "plain"]
 _OPENINGS = {"yes": "Yes", "no": "No", "unclear": "Not clearly"}
@@ -28,40 +27,42 @@ class Gain(NamedTuple):
     size: float
     noise: float
     """Half of its 95% interval."""
+    seeds: int
 
     @property
     def outcome(self) -> Outcome:
         return "unclear" if abs(self.size) <= self.noise else "yes" if self.size > 0 else "no"
 
-    def in_words(self, beside: str) -> str:
+    def in_words(self, other: str) -> str:
         side = "above" if self.size >= 0 else "below"
         within = "within" if self.outcome == "unclear" else "beyond"
+        chosen = "test images" + " and seeds" * (self.seeds > 1)
         return (
-            f"{100 * abs(self.size):.1f} points {side} {beside}, which is {within} "
-            f"the {100 * self.noise:.1f} that chance could explain"
+            f"{100 * abs(self.size):.1f} points {side} {other}, which is {within} "
+            f"the {100 * self.noise:.1f} that the choice of {chosen} could explain"
         )
 
 
 def gain_over(pairs: Sequence[tuple[Run, Run]]) -> Gain:
-    """Its noise is that of the test images, or that of the seeds if they differ by more."""
+    """Its noise is that of the test images, and two standard errors of the seeds."""
     gaps = [run.accuracy - other.accuracy for run, other in pairs]
-    noise = math.hypot(*(run.margin for run in pairs[0])) / math.sqrt(len(gaps))
-    if len(gaps) > 1:
-        noise = max(noise, stdtrit(len(gaps) - 1, 0.975) * stdev(gaps) / math.sqrt(len(gaps)))
-    return Gain(fmean(gaps), noise)
+    of_seeds = 2 * stdev(gaps) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0
+    return Gain(fmean(gaps), math.hypot(of_seeds, *(run.margin for run in pairs[0])), len(gaps))
 
 
 def about_run(run: Run) -> Iterator[Answer]:
-    yield Answer("How good is the model?", "plain", _quality(run))
+    yield Answer("How good is the model?", "plain", [" ".join(_quality(run)), *_warnings([run])])
+    if not run.is_federated:
+        return
     questions = {"solo": (FEDERATING, "the mean of the sites alone")}
-    if not run.uses_labels_alone and run.has_unlabelled:
+    if run.semi_supervision and run.has_unlabelled:
         questions = {"labels-only": (UNLABELLED, "the labels alone")} | questions
-    for name, (question, beside) in questions.items():
+    for name, (question, rival) in questions.items():
         if other := run.baselines.get(name):
             gain = gain_over([(run, other)])
-            words = gain.in_words(f"{beside} ({other.accuracy:.1%})")
+            words = gain.in_words(f"{rival} ({other.accuracy:.1%})")
             yield Answer(question, gain.outcome, [f"{_OPENINGS[gain.outcome]}. It is {words}."])
-    if not run.baselines and run.folder.breakdown.exists() and not run.folder.is_served:
+    if not run.baselines and "labelled" in run.breakdown.counts:
         yield Answer(
             "Did the unlabelled images and the federation help?",
             "plain",
@@ -69,25 +70,31 @@ def about_run(run: Run) -> Iterator[Answer]:
         )
 
 
-def _quality(run: Run) -> list[str]:
+def _warnings(runs: Sequence[Run]) -> list[str]:
+    """The notes themselves name files, so they stay off a page that is handed on."""
+    notes = (note for run in runs for note in run.summary.get("notes", ()))
+    if any(FLATTERS in note for note in notes):
+        return ["Take care: the held-out images overlap the training images, so this is too high."]
+    return []
+
+
+def _quality(run: Run) -> Iterator[str]:
     summary, (low, high) = run.summary, run.summary["interval"]
     subject = "On average, a site's own model" if "per_client" in summary else "It"
-    sentences = [
+    pooled = ", pooled over the sites" * ("run" in summary or run.folder.is_served)
+    yield (
         f"{subject} is right on {run.accuracy:.1%} of {summary['images']:,} held-out "
-        f"{summary['scored_on']} images. On more images like them, expect {low:.1%} to {high:.1%}."
-    ]
-    if per_class := summary.get("per_class"):
-        counts = [own["images"] for own in per_class.values()]
+        f"{summary['scored_on']} images{pooled}. On more images like them, expect {low:.1%} to "
+        f"{high:.1%}."
+    )
+    per_class = summary.get("per_class", {})
+    counts = [own["images"] for own in per_class.values()]
+    if sum(counts) == summary["images"]:  # Not so where some real sites kept these scores back.
+        yield f"Always naming the most common class would give {max(counts) / sum(counts):.1%}."
         name, worst = min(per_class.items(), key=lambda entry: entry[1]["accuracy"])
-        if sum(counts) == summary["images"]:
-            guess = max(counts) / sum(counts)
-            sentences.append(f"Always naming the most common class would give {guess:.1%}.")
         if worst["accuracy"] < 1:
-            sentences.append(
-                f"Its weakest class is “{name}”, with {worst['accuracy']:.0%} of "
-                f"{counted(worst['images'], 'image')} right."
-            )
-    return [" ".join(sentences)]
+            images = counted(worst["images"], "image")
+            yield f"Its weakest class is “{name}”, with {worst['accuracy']:.0%} of {images} right."
 
 
 def about_study(rows: list[Row]) -> Iterator[Answer]:
@@ -95,22 +102,28 @@ def about_study(rows: list[Row]) -> Iterator[Answer]:
     if not finished:
         yield Answer("How good are the models?", "plain", ["No run has finished."])
         return
-    yield Answer("How good are the models?", "plain", _leaders(finished))
-    federated = [row for row in finished if not row.first.methods & {"solo", "central"}]
-    alone = [row for row in finished if "solo" in row.first.methods]
-    semi_supervised = [
-        (row, plain_fedavg(row, rows))
-        for row in federated
-        if not row.first.uses_labels_alone and row.first.has_unlabelled
-    ]
-    together = [(row, solo) for row in federated for solo in alone if same_ground(row, solo)]
-    yield from _comparisons(UNLABELLED, "the labels alone", semi_supervised)
-    yield from _comparisons(FEDERATING, None, together)
+    warnings = _warnings([row.first for row in finished])
+    yield Answer("How good are the models?", "plain", [_leader(finished), *warnings])
+    federated = [row for row in finished if row.first.is_federated]
+    semi_supervised = [r for r in federated if r.first.semi_supervision and r.first.has_unlabelled]
+
+    def labels_alone(row: Row) -> Row | None:
+        drift = row.first.methods - row.first.semi_supervision
+        return beside(row, rows, drift) or beside(row, rows, set())
+
+    def alone(row: Row) -> Row | None:
+        return beside(row, rows, row.first.semi_supervision | {"solo"})
+
+    yield from _comparisons(UNLABELLED, [(row, labels_alone(row)) for row in semi_supervised])
+    yield from _comparisons(FEDERATING, [(row, alone(row)) for row in federated])
 
 
-def _leaders(rows: list[Row]) -> list[str]:
+def _leader(rows: list[Row]) -> str:
+    if len({(row.first.config.data, row.first.summary["scored_on"]) for row in rows}) > 1:
+        return "These runs were scored on different images, so they cannot be ranked."
     best, *others = sorted(rows, key=lambda row: -row.mean)
     runs = "in one run" if len(best.runs) == 1 else f"as the mean of {len(best.runs)} seeds"
+    runs += f", leaving out {best.diverged} that diverged" * bool(best.diverged)
     summary = best.first.summary
     words = (
         f"The best is {best.name}, which is right on {best.mean:.1%} of {summary['images']:,} "
@@ -118,16 +131,14 @@ def _leaders(rows: list[Row]) -> list[str]:
     )
     if others and (pairs := _paired(best, others[0])):
         words += f" That is {gain_over(pairs).in_words(others[0].name)}."
-    return [words]
+    return words
 
 
 def _paired(row: Row, other: Row) -> list[tuple[Run, Run]]:
     return [(run, other.runs[seed]) for seed, run in row.runs.items() if seed in other.runs]
 
 
-def _comparisons(
-    question: str, beside: str | None, rivals: Sequence[tuple[Row, Row | None]]
-) -> Iterator[Answer]:
+def _comparisons(question: str, rivals: Sequence[tuple[Row, Row | None]]) -> Iterator[Answer]:
     gains = [
         (row, other, gain_over(pairs))
         for row, other in rivals
@@ -145,5 +156,5 @@ def _comparisons(
                 f"gain and {outcomes.count('no')} a clear loss."
             ),
         )
-    each = [f"{row.name} is {gain.in_words(beside or other.case)}." for row, other, gain in gains]
+    each = [f"{row.name} is {gain.in_words(other.case)}." for row, other, gain in gains]
     yield Answer(question, outcome, [opening, *each * (len(each) <= MOST_COMPARISONS)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from semifed.core.progress import printable
 
@@ -42,7 +42,7 @@ def draw(paint: Callable[..., None], panels: int = 1, height: float = 3.2) -> by
     """`paint` gets each panel's axes."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure((WIDTH, height), layout="constrained")
+        figure = Figure((WIDTH, height), layout="compressed")
         paint(*figure.subplots(1, panels, squeeze=False)[0])
         svg = io.BytesIO()
         figure.savefig(
@@ -67,7 +67,7 @@ def over_rounds(axes: Axes, title: str, *, percent: bool = False) -> None:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", alpha=0.3)
     if percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3):g}%")
 
 
 def legend(axes: Axes) -> None:

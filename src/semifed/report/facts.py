@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from semifed.recipes.config import Config
-from semifed.recipes.method import AGAINST_DRIFT, ARRANGEMENTS
+from semifed.recipes.method import AGAINST_DRIFT, ARRANGEMENTS, PARTS, names_in
 from semifed.runs.breakdown import Breakdown
 from semifed.runs.folder import RunFolder, read_json
 
@@ -50,11 +50,18 @@ class Run:
 
     @property
     def methods(self) -> set[str]:
-        return {name.strip() for name in self.config.method.split("+")}
+        """With parts that were passed from Python, and without `fedavg`, which adds nothing."""
+        own = self.config.part_sections.keys() - {kind.name for kind in PARTS}
+        return set(names_in(self.config.method)) - {"fedavg"} | own
 
     @property
-    def uses_labels_alone(self) -> bool:
-        return self.methods <= {"fedavg", *AGAINST_DRIFT, *ARRANGEMENTS}
+    def semi_supervision(self) -> set[str]:
+        """Those of its methods that may learn from unlabelled images."""
+        return self.methods - {*AGAINST_DRIFT, *ARRANGEMENTS}
+
+    @property
+    def is_federated(self) -> bool:
+        return self.methods.isdisjoint(ARRANGEMENTS)
 
     @property
     def has_unlabelled(self) -> bool:

@@ -106,7 +106,7 @@ def confusion(run: Run) -> Iterator[Plot]:
 
 def pools(run: Run) -> Iterator[Plot]:
     breakdown = run.breakdown
-    held = {n: c.tocsr() for n, c in breakdown.counts.items() if n in POOLS and c.nnz}
+    held = {n: c.tocsr() for n in POOLS if (c := breakdown.counts.get(n)) is not None and c.nnz}
     if not held:
         return
     first, *others = held.values()

@@ -8,6 +8,9 @@ from statistics import fmean, stdev
 from semifed.report.facts import Run
 from semifed.runs.study import Study
 
+_SPLIT = {"data", "labels", "labels_at", "balanced_labels", "partition", "dirichlet_rule"}
+_SPLIT |= {"clients", "test", "validation", "score_on"}
+
 
 @dataclass
 class Row:
@@ -71,28 +74,26 @@ def rows_of(study: Study, folder: Path) -> list[Row]:
     return rows
 
 
-def plain_fedavg(row: Row, rows: list[Row]) -> Row | None:
-    """The first row beside this one with FedAvg on the same labels."""
+def beside(row: Row, rows: list[Row], methods: set[str]) -> Row | None:
+    """The first row that has just these methods, on the same split."""
     for other in rows:
-        if other.runs and other.first.methods == {"fedavg"} and same_ground(row, other):
+        if (
+            row.runs
+            and other.runs
+            and other.first.methods == methods
+            and row.can_stand_beside(other)
+            and row.first.config.model_dump(include=_SPLIT)
+            == other.first.config.model_dump(include=_SPLIT)
+        ):
             return other
     return None
-
-
-def same_ground(row: Row, other: Row) -> bool:
-    keys = ("data", "labels", "labels_at", "partition", "clients", "model", "score_on")
-    return (
-        bool(row.runs and other.runs)
-        and row.can_stand_beside(other)
-        and all(getattr(row.first.config, key) == getattr(other.first.config, key) for key in keys)
-    )
 
 
 def _targets(row: Row, rows: list[Row], given: float | None) -> dict[int, float]:
     """Unless one is given: FedAvg's last accuracy, as in MOON, or else the lowest beside it."""
     if given is not None:
         return dict.fromkeys(row.runs, given)
-    reference = plain_fedavg(row, rows)
+    reference = beside(row, rows, set())
     finals = defaultdict(list)
     for other in [reference] if reference else filter(row.can_stand_beside, rows):
         for seed, run in other.runs.items():

@@ -58,8 +58,9 @@ def _in_words(row: Row) -> dict[str, str]:
         words |= {"Target": f"{100 * own['target']:.1f}", "Rounds to it": "never"}
     if reached := own["reached_target"]:
         some = f" ({reached} of {own['runs']})" * (reached < own["runs"])
-        words["Rounds to it"] = f"{own['rounds_to_target']:.0f}{some}"
-        words["Sent by then"] = decimal(round(own["bytes_to_target"]))
+        at_most = "<= " * (row.first.config.eval_every != 1)
+        words["Rounds to it"] = f"{at_most}{own['rounds_to_target']:.0f}{some}"
+        words["Sent by then"] = at_most + decimal(round(own["bytes_to_target"]))
     return words
 
 

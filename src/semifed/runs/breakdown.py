@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
+from semifed.core.errors import unless_damaged
 from semifed.core.files import write_atomically
 from semifed.core.message import Message
 
@@ -39,7 +40,8 @@ class Breakdown:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        message = Message.from_bytes(path.read_bytes())
+        with unless_damaged(path, "Restore it, or delete it for a report with fewer plots."):
+            message = Message.from_bytes(path.read_bytes())
         values, counts = message.values, {}
         for name, (rows, columns, data) in message.tensors.items():
             places = rows.numpy(), columns.numpy()

@@ -6,9 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from safetensors import SafetensorError
-
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, unless_damaged
 from semifed.core.files import flush_to_disk, write_atomically
 from semifed.core.message import Message
 from semifed.federation.client_state import StateStore
@@ -82,13 +80,9 @@ class Journal:
                     self._store.prune(client, {version})
 
     def _restore(self) -> int:
-        try:
+        remedy = "Restore it, or delete it and resume, which replays the run from round 1."
+        with unless_damaged(self._folder.checkpoint, remedy):
             checkpoint = Message.from_bytes(self._folder.checkpoint.read_bytes())
-        except (SafetensorError, KeyError, ValueError):
-            raise SemifedError(
-                f"The checkpoint '{self._folder.checkpoint}' is damaged. Restore it, or delete it "
-                "and resume, which replays the run from round 1."
-            ) from None
         for index, server in enumerate(self._servers):
             server.restore(checkpoint.section(f"server-{index}"))
         progress = checkpoint.values

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, unless_damaged
 from semifed.core.files import PARTIAL_SUFFIX, write_atomically
 from semifed.models.spec import RENAMED_SINCE_FORMAT_1
 from semifed.recipes.config import Config
@@ -27,11 +27,16 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        values: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError:
-        raise SemifedError(f"'{path}' is damaged. Restore it, or start a new run.") from None
-    return values
+    with unless_damaged(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+def refuse_if_newer(manifest: Path, newest: int) -> None:
+    with unless_damaged(manifest):
+        if read_json(manifest)["format"] > newest:
+            raise SemifedError(
+                f"'{manifest.parent}' was written by a newer semifed. Upgrade to open it."
+            )
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,10 @@ class RunFolder:
     @property
     def breakdown(self) -> Path:
         return self.path / "breakdown.safetensors"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def tensorboard(self) -> Path:
@@ -124,14 +133,30 @@ class RunFolder:
         return cls(next(path for path in paths if not path.exists()))
 
     @classmethod
+    @contextmanager
+    def claimed(cls, out: str | None) -> Iterator[Self]:
+        """Made at once, so that no other run takes the name, and removed if it stays empty."""
+        while True:
+            folder = cls.for_new_run(out)
+            made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
+            with suppress(FileExistsError) if out is None else nullcontext():
+                folder.path.mkdir(parents=True, exist_ok=out is not None)
+                break
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                for path in made:
+                    path.rmdir()
+
+    @classmethod
     def open(cls, path: str | Path) -> Self:
         folder = cls(Path(path).expanduser())
         if not folder.manifest.is_file():
             raise SemifedError(
                 f"'{path}' is not the folder of a run: it has no {folder.manifest.name}."
             )
-        if read_json(folder.manifest)["format"] > FORMAT:
-            raise SemifedError(f"'{path}' was written by a newer semifed. Upgrade to open it.")
+        refuse_if_newer(folder.manifest, FORMAT)
         return folder
 
     def refuse_if_used(self) -> None:
@@ -141,7 +166,8 @@ class RunFolder:
                 "Choose another --out, or go on with it by `semifed resume`."
             )
         # A coordinator that stopped while it waited for its sites leaves these.
-        harmless = {self.path / _LOCK, self.own_site, self.charter}
+        harmless = {self.path / _LOCK, self.path / ".DS_Store", self.own_site, self.charter}
+        harmless |= set(self.path.glob(f".*{PARTIAL_SUFFIX}"))
         if self.path.is_file() or set(self.path.glob("*")) - harmless:
             raise SemifedError(
                 f"'{self.path}' exists and is not an empty folder. Choose another --out."
@@ -174,9 +200,10 @@ class RunFolder:
                 f"The images or labels in '{config.data}' have changed since this run began, "
                 "so it cannot go on. Put them back as they were, or start a new run."
             )
-        self.describe(config, data_digest)
+        # People edit config.toml to make the next run.
+        self.describe(config, data_digest, keep_config=resuming)
 
-    def describe(self, config: Config, data_digest: str) -> None:
+    def describe(self, config: Config, data_digest: str, *, keep_config: bool = False) -> None:
         manifest = {
             "format": FORMAT,
             "versions": {name: version(name) for name in ("semifed", "torch")},
@@ -184,7 +211,8 @@ class RunFolder:
             "settings": config.spelt_out(),
         }
         write_json(self.manifest, manifest)
-        write_atomically(self.config, config.to_toml().encode())
+        if not (keep_config and self.config.exists()):
+            write_atomically(self.config, config.to_toml().encode())
 
     def settings(self) -> Config:
         """From the manifest, since people edit config.toml to make the next run."""
@@ -192,7 +220,9 @@ class RunFolder:
         settings = manifest["settings"]
         if manifest["format"] == 1:
             settings["model"] = RENAMED_SINCE_FORMAT_1.get(settings["model"], settings["model"])
-        return Config(**settings)
+        # Runs from before this setting took all 16 bits.
+        return Config(**{"white": 65_535} | settings)
 
     def history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
+        with unless_damaged(self.metrics):
+            return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]

@@ -9,9 +9,8 @@ from typing import Self
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
 
-from semifed.core.errors import SemifedError
+from semifed.core.errors import unless_damaged
 from semifed.core.files import write_atomically
 from semifed.data.catalogue import Catalogue, Keys, Split
 
@@ -33,12 +32,10 @@ class Membership:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
+        with unless_damaged(
+            path, "Restore it, or use a copy of the model file from another folder."
+        ):
             return cls(**safetensors.numpy.load(path.read_bytes()))
-        except (SafetensorError, TypeError):
-            raise SemifedError(
-                f"'{path}' is damaged. Restore it, or pass the run's model file alone."
-            ) from None
 
     def write(self, path: Path) -> None:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}

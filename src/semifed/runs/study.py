@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
-from semifed.core.errors import SemifedError
 from semifed.core.settings import Settings, Share
-from semifed.runs.folder import RunFolder, read_json, write_json
+from semifed.runs.folder import RunFolder, read_json, refuse_if_newer, write_json
 
 MANIFEST = "study.json"
 FORMAT = 1
@@ -32,6 +31,8 @@ class Study(Settings):
     title: str
     target: Share | None = None
     cells: tuple[Cell, ...]
+    ground: dict[str, Any] = {}
+    """What every run in the folder must have in common, to be comparable."""
     diverged: dict[str, str] = {}
     """The folders of the runs that did, each with its message."""
 
@@ -40,10 +41,8 @@ class Study(Settings):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        values = read_json(folder / MANIFEST)
-        if values["format"] > FORMAT:
-            raise SemifedError(f"'{folder}' was written by a newer semifed. Upgrade to open it.")
-        return cls.parse(values)
+        refuse_if_newer(folder / MANIFEST, FORMAT)
+        return cls.parse(read_json(folder / MANIFEST))
 
 
 def is_study(folder: Path) -> bool:

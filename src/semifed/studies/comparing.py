@@ -13,14 +13,15 @@ from semifed.core.part import Part
 from semifed.core.progress import Reporter
 from semifed.experiment.execution import resume_advice
 from semifed.experiment.launch import as_config, with_objects
-from semifed.recipes.config import Config, flattened
+from semifed.recipes.config import Config
 from semifed.report.reporting import write_report
 from semifed.report.rows import rows_of
 from semifed.report.table import Table, figures
 from semifed.runs.folder import RunFolder
-from semifed.runs.study import Cell, Study, is_study
-from semifed.studies.files import read_study
+from semifed.runs.study import Study, is_study
+from semifed.studies.files import overridden, published_in, read_study
 from semifed.studies.grid import Grid, cells_of
+from semifed.studies.ground import ground_of, joined
 from semifed.studies.running import Runner, run_cells
 
 
@@ -72,104 +73,58 @@ def compare(
     else:
         base, fields = as_config(study), {}
     asked = with_objects(None, data, model, parts, settings)
-    grid = _overridden(Grid.parse(fields), asked, methods, seeds, vary, target)
-    base = base.updated(asked.given())
-    shared = {k: v for k, v in base.given().items() if k not in ("out", "workers")}
+    in_file = Grid.parse(fields)
+    grid = overridden(in_file, asked, methods, {"seeds": seeds, "vary": vary, "target": target})
+    given = base.updated(asked.given())
     # A thread count changes the last bits of a result, so it is fixed for the whole study.
-    cells = cells_of(grid, Config(**{"threads": 1} | shared), parts)
+    shared = {"threads": 1} | {
+        k: v for k, v in given.given().items() if k not in ("out", "workers")
+    }
+    cells = cells_of(grid, Config(**shared), parts, published_in(in_file, base))
 
-    folder = Path(base.out).expanduser() if base.out else RunFolder.for_new_run(None).path
-    planned = Study(title=grid.title, target=grid.target, cells=tuple(cells))
+    folder = Path(given.out).expanduser() if given.out else RunFolder.for_new_run(None).path
     # Names and paths are in each run's settings.
     data, model = (None if isinstance(own, str | os.PathLike) else own for own in (data, model))
-    return _carry_out(folder, planned, (data, model, parts), base.workers, quiet)
+    planned = Study(title=grid.title, target=grid.target, cells=tuple(cells))
+    return _carry_out(planned, Runner(folder, data, model, parts), given.workers, quiet)
 
 
-def resume_study(
-    folder: Path, workers: int | None, objects: tuple[Any, Any, Sequence[Part]], quiet: bool
-) -> Comparison:
-    return _carry_out(folder, Study.read(folder), objects, workers, quiet)
+def resume_study(runner: Runner, workers: int | None, quiet: bool) -> Comparison:
+    if isinstance(runner.data, str | os.PathLike):
+        raise SemifedError(
+            "A study cannot follow its data. Put the data back, and leave out --data."
+        )
+    return _carry_out(Study.read(runner.study), runner, workers, quiet)
 
 
-def _overridden(
-    grid: Grid,
-    asked: Config,
-    methods: Sequence[str] | str,
-    seeds: int | Sequence[int] | None,
-    vary: Mapping[str, Sequence[Any]] | None,
-    target: float | None,
-) -> Grid:
-    """What the caller gives wins over the file, down to its cases and its varied settings."""
-    fields, fixed = grid.model_dump(exclude_none=True), asked.dotted()
-    names = methods.split(",") if isinstance(methods, str) else methods
-    if names := [name.strip() for name in names] or [asked.method] * ("method" in fixed):
-        fields["cases"] = [
-            case
-            for name in names
-            for case in [c for c in fields["cases"] if name in (c.get("method"), c.get("name"))]
-            or [{"method": name}]
-        ]
-    own = flattened(grid.vary)
-    fields["vary"] = {k: v for k, v in own.items() if k not in fixed} | flattened(vary or {})
-    dropped = {*fixed.keys() - {"method"}, *["seeds"] * (seeds is not None)}
-    dropped |= {"published"} if fields["vary"] != own else set()
-    fields["cases"] = [
-        {key: value for key, value in flattened(case).items() if key not in dropped}
-        for case in fields["cases"]
-    ]
-    given = {"seeds": seeds, "target": target}
-    return Grid.parse(fields | {key: value for key, value in given.items() if value is not None})
-
-
-def _joined(folder: Path, planned: Study) -> Study:
-    """With the runs that the folder already holds."""
+def _carry_out(planned: Study, runner: Runner, workers: int | None, quiet: bool) -> Comparison:
+    folder, reporter, place = runner.study, Reporter(quiet=quiet), RunFolder(runner.study)
     if not is_study(folder):
-        RunFolder(folder).refuse_if_used()
-        return planned
-    earlier = Study.read(folder)
-    cells: dict[str, Cell] = {
-        cell.folder: cell for cell in earlier.cells if cell.run_in(folder).manifest.exists()
-    }
-    for cell in planned.cells:
-        before = flattened(cells.get(cell.folder, cell).settings)
-        now = flattened(cell.settings)
-        for key in sorted(before | now):
-            if before.get(key) != now.get(key):
-                raise SemifedError(
-                    f"'{folder}' holds a study whose {key} is {before.get(key, 'left out')}, not "
-                    f"{now.get(key, 'left out')}. Set it as before, or choose another --out."
-                )
-    cells |= {cell.folder: cell for cell in planned.cells}
-    return planned.model_copy(update={"cells": tuple(cells.values()), "diverged": earlier.diverged})
-
-
-def _carry_out(
-    folder: Path,
-    planned: Study,
-    objects: tuple[Any, Any, Sequence[Part]],
-    workers: int | None,
-    quiet: bool,
-) -> Comparison:
-    reporter, place = Reporter(quiet=quiet), RunFolder(folder)
-    _joined(folder, planned)
+        place.refuse_if_used()
+    pending = [cell for cell in planned.cells if not cell.run_in(folder).summary.exists()]
+    planned = planned.model_copy(update={"ground": ground_of(planned, runner, bool(pending))})
     with place.locked(), resume_advice(place, reporter):
-        study = _joined(folder, planned)
+        study = joined(folder, planned)
         study.write(folder)
-        pending = [
-            cell
-            for cell in planned.cells
-            if not (cell.run_in(folder).summary.exists() or cell.folder in study.diverged)
-        ]
-        total = len(planned.cells)
+        pending = [cell for cell in pending if cell.folder not in study.diverged]
+        total, failures = len(planned.cells), []
         reporter.say(f"{counted(total, 'run')}, {len(pending):,} to do. Writing to {folder}")
-        done = total - len(pending)
-        ending = run_cells(Runner(folder.absolute(), *objects), pending, workers)
-        with reporter.task("Run", total, done) as advance, closing(ending):
-            for done_now, (cell, diverged) in enumerate(ending, done + 1):
-                if diverged:
-                    reporter.say(f"{cell.folder}: {diverged}")
-                    study.diverged[cell.folder] = diverged
+        done, endings = total - len(pending), run_cells(runner, pending, workers)
+        with reporter.task("Run", total, done) as advance, closing(endings):
+            for count, (cell, ending) in enumerate(endings, done + 1):
+                for note in (note for note in ending.notes if note not in reporter.notes):
+                    reporter.note(note)
+                if ending.diverged:
+                    reporter.say(f"{cell.folder}: {ending.error}")
+                    study.diverged[cell.folder] = ending.error
                     study.write(folder)
-                advance(done_now, cell.folder)
+                elif ending.error:
+                    failures.append(f"'{cell.folder}': {ending.error}")
+                advance(count, cell.folder)
         write_report(folder)
+    if failures:
+        raise SemifedError(
+            f"{len(failures):,} of {counted(total, 'run')} could not be done; the table in "
+            f"'{folder}' has the rest. The first was {failures[0]}"
+        )
     return Comparison(folder)

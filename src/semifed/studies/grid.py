@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
@@ -49,7 +49,15 @@ class Grid(Settings):
     cases: tuple[Case, ...] = ()
 
 
-def cells_of(grid: Grid, base: Config, parts: Sequence[Part]) -> list[Cell]:
+Published = Callable[[Case, Config], float | None]
+
+
+def cells_of(
+    grid: Grid,
+    base: Config,
+    parts: Sequence[Part],
+    published: Published = lambda case, settings: None,
+) -> list[Cell]:
     """Seed by seed, so that a study that is stopped early already has a whole table."""
     vary, cases = _checked(flattened(grid.vary)), grid.cases or (Case(),)
     seeds = [_seeds(case.seeds or grid.seeds, base.seed) for case in cases]
@@ -61,12 +69,13 @@ def cells_of(grid: Grid, base: Config, parts: Sequence[Part]) -> list[Cell]:
     lines = [*zip(cases, configs, methods, seeds, strict=True)]
     lines += list(_baselines(lines))
     sections = [{kind.name for kind in Method.parse(line[2], own).kinds} for line in lines]
+    named = set().union(*sections)
 
     cells: dict[tuple[str, str, int], Cell] = {}
-    for index, values in enumerate(itertools.product(*vary.values())):
+    for values in itertools.product(*vary.values()):
         for (case, config, method, own_seeds), in_use in zip(lines, sections, strict=True):
             # A part's settings go only to the methods that have it. If none does, all refuse them.
-            idle = set().union(*sections) - in_use
+            idle = named - in_use
             own_keys = flattened(case.model_extra or {})
             varied = {
                 k: v
@@ -86,7 +95,7 @@ def cells_of(grid: Grid, base: Config, parts: Sequence[Part]) -> list[Cell]:
                     variation=varied,
                     seed=seed,
                     settings=settings.updated({"seed": seed}).given(),
-                    published=case.published[index] if index < len(case.published) else None,
+                    published=published(case, settings),
                 )
                 if cells.setdefault((name, repr(varied), seed), cell).settings != cell.settings:
                     raise SemifedError(f"Two cases are called '{name}'. Give each its own name.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from torch import nn
@@ -20,6 +20,12 @@ from semifed.runs.study import Cell
 from semifed.transports.children import ChildDiedError, Worker
 
 
+class Ending(NamedTuple):
+    notes: Sequence[str] = ()
+    error: str = ""
+    diverged: bool = False
+
+
 @dataclass(frozen=True)
 class Runner:
     """Holds the objects that were passed from Python."""
@@ -29,29 +35,28 @@ class Runner:
     model: nn.Module | None = None
     parts: Sequence[Part] = ()
 
-    def run(self, cell: Cell, hardware: dict[str, Any]) -> str:
-        """Why the run diverged, if it did."""
+    def run(self, cell: Cell, hardware: dict[str, Any]) -> Ending:
         folder, objects = cell.run_in(self.study), (self.data, self.model, self.parts)
         try:
             if folder.manifest.exists():
-                resume_simulation(folder, hardware["workers"], *objects, quiet=True)
+                result = resume_simulation(folder, hardware["workers"], *objects, quiet=True)
             else:
                 config = Config(**cell.settings | hardware, out=folder.path)
-                run(config, data=self.data, model=self.model, parts=self.parts, quiet=True)
-        except DivergedError as error:
-            return str(error)
-        return ""
+                result = run(config, data=self.data, model=self.model, parts=self.parts, quiet=True)
+        except SemifedError as error:
+            return Ending((), str(error), isinstance(error, DivergedError))
+        return Ending(result.summary["notes"])
 
     def __call__(self, receive: Callable[[], bytes]) -> Iterator[bytes]:
         """As a worker's service."""
         while True:
-            yield self.run(*pickle.loads(receive())).encode()
+            yield pickle.dumps(self.run(*pickle.loads(receive())))
 
 
 def run_cells(
     runner: Runner, cells: Sequence[Cell], workers: int | None
-) -> Generator[tuple[Cell, str]]:
-    """Each as it ends, with why it diverged, if it did."""
+) -> Generator[tuple[Cell, Ending]]:
+    """Each as it ends."""
     if not cells:
         return
     wanted = {cell.settings.get("device", "auto") for cell in cells}
@@ -69,16 +74,15 @@ def run_cells(
     if at_once == 1:
         yield from ((cell, runner.run(cell, hardware(0))) for cell in cells)
         return
-    pool, service = [Worker() for _ in range(at_once)], cloudpickle.dumps(runner)
+    pool = list(map(Worker, [cloudpickle.dumps(runner)] * at_once))
     idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for slot, worker in enumerate(pool):
-        worker.assign(service)
+    for slot in range(at_once):
         idle.put(slot)
 
-    def delegate(cell: Cell) -> tuple[Cell, str]:
+    def delegate(cell: Cell) -> tuple[Cell, Ending]:
         slot = idle.get()
         try:
-            return cell, pool[slot].ask([pickle.dumps((cell, hardware(slot)))], 1)[0].decode()
+            return cell, pickle.loads(*pool[slot].ask([pickle.dumps((cell, hardware(slot)))], 1))
         except ChildDiedError as died:
             raise SemifedError(
                 f"The process of run '{cell.folder}' died (status {died}). If memory ran out, "

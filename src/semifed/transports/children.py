@@ -30,30 +30,26 @@ class ChildDiedError(Exception):
 class Worker:
     """A process that runs one function of ours on each job, and ends when its parent does."""
 
-    def __init__(self) -> None:
-        """It imports torch while the caller goes on."""
+    def __init__(self, pickled_service: bytes) -> None:
+        """The `worker.Service` is sent with the first job."""
         self._process = start_child("semifed.transports.worker")
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
-        self._preamble: list[bytes] = []
-
-    def assign(self, pickled_service: bytes) -> None:
-        """A `worker.Service`, which is sent with the first job."""
         self._preamble = [pickle.dumps([*sys.path, str(Path.cwd())]), pickled_service]
 
     def ask(self, job: Sequence[bytes], replies: int) -> list[bytes]:
         try:
             frames.send(self._requests, *self._preamble, *job)
             self._preamble = []
-            return [self._receive() for _ in range(replies)]
-        except (EOFError, BrokenPipeError):
+            received: list[bytes] = []
+            while len(received) < replies and not (error := frames.receive(self._replies)):
+                received.append(frames.receive(self._replies))
+        except (EOFError, OSError):
             raise ChildDiedError(self._process.wait()) from None
-
-    def _receive(self) -> bytes:
-        if error := frames.receive(self._replies):
+        if len(received) < replies:
             self._process.kill()
             raise pickle.loads(error)
-        return frames.receive(self._replies)
+        return received
 
     def kill(self) -> None:
         self._process.kill()

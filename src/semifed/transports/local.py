@@ -10,6 +10,7 @@ from semifed.core.message import Message
 from semifed.data.site import Site
 from semifed.data.views import StoredData
 from semifed.federation.client_state import StateStore
+from semifed.federation.lane import release_old_lanes
 from semifed.federation.learner import Learner
 from semifed.federation.recipe import Recipe
 from semifed.federation.responder import Responder
@@ -30,6 +31,7 @@ class Simulation:
 
     def responder(self, device: torch.device) -> Responder:
         """Takes over `model`."""
+        release_old_lanes()
         learner = Learner(self.model, self.data.open(device), device, self.recipe)
         return Responder(self.recipe, learner, self.sites, StateStore(self.state_folder))
 

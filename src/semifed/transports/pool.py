@@ -1,6 +1,5 @@
 """Simulated clients on long-lived worker processes, which map one copy of the data."""
 
-import itertools
 import pickle
 import queue
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,26 +38,31 @@ def _serve(
 class PoolTransport:
     """Several servers may use one pool at once, each from its own thread."""
 
-    def __init__(self, workers: int) -> None:
-        """Start the processes, which then import torch while the caller prepares the run."""
-        self._workers = [Worker() for _ in range(workers)]
+    def __init__(
+        self, simulation: Simulation, devices: Sequence[torch.device], workers: int
+    ) -> None:
+        services = [cloudpickle.dumps(partial(_serve, simulation, device)) for device in devices]
+        self._workers = [Worker(services[index % len(services)]) for index in range(workers)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
         self._holds: dict[Worker, bytes] = {}
         self._threads = ThreadPoolExecutor(workers)
+        self._on_gpus = devices[0].type == "cuda"
         self._failure: BaseException | None = None
-
-    def load(self, simulation: Simulation, devices: Sequence[torch.device]) -> None:
-        services = [cloudpickle.dumps(partial(_serve, simulation, device)) for device in devices]
-        for worker, service in zip(self._workers, itertools.cycle(services)):
-            worker.assign(service)
-            self._idle.put(worker)
 
     def exchange(
         self, shared: Message, requests: Mapping[str, Message]
     ) -> Iterator[tuple[str, Message]]:
         encoded, entries = shared.to_bytes(), list(requests.items())
         workers = len(self._workers)
-        size = max(1, min(len(entries) // (JOBS_IN_FLIGHT * workers), JOB_BYTES // len(encoded)))
+        # A GPU overlaps the clients of one job. Small jobs keep a CPU's workers level.
+        even = (
+            -(-len(entries) // workers)
+            if self._on_gpus
+            else len(entries) // (JOBS_IN_FLIGHT * workers)
+        )
+        size = max(1, min(even, JOB_BYTES // len(encoded)))
         for replies in in_order(
             self._threads, partial(self._run, encoded), batched(entries, size), workers
         ):

@@ -7,12 +7,10 @@ guard. Pickles cross only the private pipes to its own parent, never a file or a
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import IO
 
 from semifed.transports import frames
@@ -31,8 +29,9 @@ def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _serve(inbox: "queue.SimpleQueue[bytes]", outbox: IO[bytes]) -> None:
-    import_module("semifed.transports.pool")  # The slow imports, while the parent still prepares.
-    import_module("semifed.core.hardware").keep_freed_memory()
+    from semifed.core.hardware import keep_freed_memory  # After the pipes are safe from prints.
+
+    keep_freed_memory()
     sys.path[:] = pickle.loads(inbox.get())
     service: Service = pickle.loads(inbox.get())
     for reply in service(inbox.get):
@@ -40,12 +39,9 @@ def _serve(inbox: "queue.SimpleQueue[bytes]", outbox: IO[bytes]) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The replies get the real stdout to themselves, so a print in a user's part does no harm.
-    outbox = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    requests, outbox = frames.own_pipes()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, inbox), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
         _serve(inbox, outbox)
     except Exception as error:

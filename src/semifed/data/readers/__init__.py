@@ -1,6 +1,8 @@
 """One reader for each layout, and the choice between them."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from semifed.core.errors import SemifedError, some, unknown
 from semifed.data import tables
@@ -35,6 +37,13 @@ def read_data(data: str | InMemory, options: ReadOptions) -> Catalogue:
             "--group-column needs a sheet or Parquet files, and this data has neither."
         )
     return catalogue
+
+
+def path_text(data: Any) -> Any:
+    """A path object as text that is no data set's name, which `Path("./digits")` would be."""
+    if not isinstance(data, os.PathLike):
+        return data
+    return os.path.join(".", data) if os.fspath(data) in NAMED_SETS else os.fspath(data)  # noqa: PTH118
 
 
 def existing_path(data: str) -> Path:

@@ -7,6 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -141,4 +142,4 @@ def read_svhn(path: Path, files: Sequence[Path], options: ReadOptions) -> Catalo
         split = _split_of(file.name) if path.is_dir() else Split.TRAIN
         _put(found, split, "images", arrays["X"].transpose(3, 0, 1, 2), file)
         _put(found, split, "labels", np.where(arrays["y"] == SVHN_ZERO, 0, arrays["y"]), file)
-    return _catalogue(path, found, options)
+    return replace(_catalogue(path, found, options), mirror=False)

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from semifed.core.errors import SemifedError
 from semifed.data.cache import cache_folder
@@ -27,7 +28,7 @@ def download_folder() -> Path:
 @contextmanager
 def _downloading(name: str, files: list[str], folder: Path) -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr):
+        with FileLock(cache_folder() / f"{name}.lock"), redirect_stdout(sys.stderr):
             yield
     except (OSError, RuntimeError) as error:
         reason = " ".join(str(error).split())

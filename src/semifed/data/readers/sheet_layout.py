@@ -110,10 +110,8 @@ class Sheet:
             try:
                 for row in itertools.islice(rows, ROWS_TO_JUDGE):
                     start.append(row)
-            except (
-                SemifedError
-            ) as error:  # Only the wrong delimiter, unless this reading is chosen.
-                failure = error
+            except SemifedError as error:
+                failure = error  # Only the wrong delimiter, unless this reading is chosen.
             self._readings.append((reading, start, rows, failure))
 
     def has_header(self, names: tuple[str, ...]) -> bool:

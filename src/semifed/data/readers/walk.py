@@ -30,6 +30,7 @@ UNSUPPORTED_IMAGES = frozenset(
 )
 STRAY_PICTURES = 10
 # A folder with these files is a run of ours, which may well lie inside the data's folder.
+STUDY_FILES = {"study.json", "table.csv"}
 RUN_FILES = frozenset({"run.json", "config.toml"})
 
 
@@ -77,7 +78,8 @@ def walk(root: Path) -> Listing:
         except OSError as error:
             listing.skipped.append(Problem(prefix or ".", f"cannot be read: {error.strerror}"))
             continue
-        if prefix and {entry.name for entry in entries} >= RUN_FILES:
+        names = {entry.name for entry in entries}
+        if prefix and (names >= RUN_FILES or names >= STUDY_FILES):
             continue
         entries_seen += len(entries)
         if entries_seen > MAX_IMAGES:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol, cast
 
-from semifed.core.errors import SemifedError
+from semifed.core.errors import SemifedError, in_words
 from semifed.transports import frames
 from semifed.transports.children import start_child
 from semifed.transports.flare import require_flare
@@ -125,7 +125,13 @@ class Listener:
             )
 
     def _answer(self, header: dict[str, str], payload: bytes) -> None:
-        answer = self._board.answer(header["cell"].partition(".")[0], header["cell"], payload)
+        try:
+            answer = self._board.answer(header["cell"].partition(".")[0], header["cell"], payload)
+        except OSError as error:
+            self._board.fail(
+                SemifedError(f"{in_words(error)}. Put that right, and resume the run.")
+            )
+            return
         self._relay.send(header["call"].encode(), answer)
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ import json
 import logging
 import os
 import secrets
-import signal
 import sys
 import threading
 from concurrent.futures import Future
@@ -107,15 +106,13 @@ class _Relay:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Each lost connection would print a traceback. The parent says what matters, in a line.
     logging.disable()
-    pipe = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    requests, pipe = frames.own_pipes()
     try:
-        relay = _Relay(pipe, **json.loads(frames.receive(sys.stdin.buffer)))
+        relay = _Relay(pipe, **json.loads(frames.receive(requests)))
         while True:
-            call, payload = (frames.receive(sys.stdin.buffer) for _ in range(2))
+            call, payload = (frames.receive(requests) for _ in range(2))
             threading.Thread(target=relay.from_parent, args=(call.decode(), payload)).start()
     except EOFError:
         os._exit(0)

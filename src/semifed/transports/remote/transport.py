@@ -136,7 +136,7 @@ class RemoteTransport:
             return f"{answered} answered, which is too few. Waiting for {some(exchange.silent)}."
         return (
             f"Under {FEWEST_REPLIERS} sites can train in this round. Waiting for another with "
-            "labels, or for these to join again with --share-model: "
+            "enough labels, or for these to join again with --share-model: "
             f"{some(self._exposed(exchange))}."
         )
 
@@ -165,8 +165,8 @@ class RemoteTransport:
             faults = [f"'{name}' ({reason})" for name, reason in exchange.dropped.items()]
             raise SemifedError(
                 "Too few sites are left without those whose replies cannot be used: "
-                f"{some(faults)}. "
-                "Every finished round is saved. Put that right or invite another site, and resume."
+                f"{some(faults)}. Every finished round is saved. Put that right or invite another "
+                "site, and resume."
             )
         exchange.attempts += 1
         exchange.tasks |= {name: Task(exchange.tasks[name].bodies) for name in exchange.dropped}
