@@ -17,23 +17,23 @@ from pathlib import Path
 
 SKEWED = "--model compact --partition dirichlet:0.5"
 CIFAR = f"--data {{cifar10}} {SKEWED} --labels 4000 --set balanced_labels=true"
-TUNING = f"{CIFAR} --effort 0.08 --set validation=5000 --set score_on=validation"
-HARD = f"{SKEWED} --effort 0.06 --data {{out}}/sets/"
+TUNING = f"{CIFAR} --set validation=5000 --set score_on=validation"
+HARD = f"{SKEWED} --data {{out}}/sets/"
 
 # Each of these is run twice: with `auto`, and with the labels alone.
 PAIRS = {
     **{f"main-{seed}": f"{CIFAR} --seed {seed}" for seed in range(3)},
     "two-minutes": f"{CIFAR} --effort 0.12",
     "ten-times": f"{CIFAR} --effort 10",
-    "skewed-1000": f"{CIFAR} --labels 1000 --effort 0.25",
-    "skewed-2000": f"{CIFAR} --labels 2000 --effort 0.06",
-    "iid-1000": f"{CIFAR} --partition iid --labels 1000 --effort 0.06",
-    "iid-2000": f"{CIFAR} --partition iid --labels 2000 --effort 0.12",
-    "iid-4000": f"{CIFAR} --partition iid --effort 0.3",
-    "one-site": f"{CIFAR} --labels-at clients:1 --effort 0.08",
-    "server": f"{CIFAR} --labels-at server --effort 0.08",
-    "very-skewed": f"{CIFAR} --partition dirichlet:0.1 --effort 0.08",
-    "fashion": f"--data {{fashion_mnist}} {SKEWED} --labels 500 --effort 0.08",
+    "skewed-1000": f"{CIFAR} --labels 1000",
+    "skewed-2000": f"{CIFAR} --labels 2000",
+    "iid-1000": f"{CIFAR} --partition iid --labels 1000",
+    "iid-2000": f"{CIFAR} --partition iid --labels 2000",
+    "iid-4000": f"{CIFAR} --partition iid",
+    "one-site": f"{CIFAR} --labels-at clients:1",
+    "server": f"{CIFAR} --labels-at server",
+    "very-skewed": f"{CIFAR} --partition dirichlet:0.1",
+    "fashion": f"--data {{fashion_mnist}} {SKEWED} --labels 500",
     "hard-foreign": f"{HARD}foreign.npz --labels 250",
     "hard-long-tail": f"{HARD}long-tail.npz --labels 500",
     "hard-two-classes": f"{HARD}two-classes.npz --labels 100",

@@ -46,10 +46,10 @@ WORKS = {
         "many-clients": Work("fedavg", "moon-cnn", 11, 1000, 50, "iid", steps=1),
     },
     "cuda": {
-        "moon-cnn": Work("moon", "moon-cnn", 2, epochs=3),
-        "fedavg-cnn": Work("fedavg", "moon-cnn", 2, epochs=3),
-        "semifed-resnet50": Work("uda", "resnet50", 2, 4, steps=40),
-        "moon-resnet50": Work("moon", "resnet50", 2, 4, steps=40),
+        "moon-cnn": Work("moon", "moon-cnn", 2, epochs=2),
+        "fedavg-cnn": Work("fedavg", "moon-cnn", 2, epochs=2),
+        "semifed-resnet50": Work("uda", "resnet50", 2, 4, steps=30, test_images=256),
+        "moon-resnet50": Work("moon", "resnet50", 2, 4, steps=30, test_images=256),
     },
 }
 
