@@ -22,6 +22,7 @@ def resume(
     folder: str | os.PathLike[str],
     *,
     workers: int | None = None,
+    device: str | None = None,
     data: Any = None,
     model: nn.Module | None = None,
     parts: Sequence[Part] = (),
@@ -30,13 +31,15 @@ def resume(
     """Go on from the last checkpoint, to the same weights as if the run had never stopped.
 
     Objects that were passed to `run` must be passed again. `data` may also be a new path of the
-    same data. A real run listens for its sites again.
+    same data. Another `device` changes the last bits. A real run listens for its sites again.
     """
     if is_study(path := Path(folder).expanduser()):
-        return resume_study(Runner(path, data, model, parts), workers, quiet)
+        return resume_study(Runner(path, data, model, parts, device), workers, quiet)
     run = RunFolder.open(os.fspath(folder))
     if not run.is_served:
-        return resume_simulation(run, workers, data, model, parts, quiet)
-    if workers or data is not None:
-        raise SemifedError("This run is at real sites, so it takes neither --workers nor --data.")
+        return resume_simulation(
+            run, {"workers": workers, "device": device}, data, model, parts, quiet
+        )
+    if workers or device or data is not None:
+        raise SemifedError("A run at real sites takes no --workers, --device or --data.")
     return resume_serving(run, quiet=quiet)

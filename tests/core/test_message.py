@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from semifed.core.message import Message
-from semifed.core.progress import printable
 from semifed.core.seeds import derive
+from semifed.core.text import printable
 
 json_values = st.none() | st.booleans() | st.integers() | st.text() | st.floats(allow_nan=False)
 

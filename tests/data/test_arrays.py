@@ -1,4 +1,5 @@
 import gzip
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from scipy.io import savemat
 from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
-from semifed import Data, SemifedError
+from semifed import Config, Data, SemifedError
+from semifed.data.readers import read_data
 
 IMAGES, LABELS = toy_images(6)
 
@@ -49,6 +51,10 @@ def test_idx(tmp_path):
         )
     assert inspect(tmp_path)["splits"]["test"]["classes"] == {"0": 2, "1": 2, "2": 2}
     assert inspect(tmp_path / "train-images-idx3-ubyte.gz")["labelled"] == 6
+    clothes = shutil.copytree(tmp_path, tmp_path / "FashionMNIST" / "raw")
+    assert read_data(str(clothes), Config()).mirror
+    assert not read_data(f"{tmp_path}/train-images-idx3-ubyte.gz", Config()).mirror
+    shutil.rmtree(clothes.parent)
     (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(
         gzip.compress(idx(IMAGES[..., 0], (10**9, 99, 99)))
     )

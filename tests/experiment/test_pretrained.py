@@ -2,7 +2,7 @@ import pytest
 import timm
 import torch
 from helpers import same_weights, toy_images, weights_of, write_photos
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import semifed
 from semifed import SemifedError
@@ -25,6 +25,18 @@ def test_a_frozen_backbone_stays_put_and_only_the_head_travels(train, backbone):
     assert result.history[0]["bytes_sent"] == 3 * 2 * head
     assert result.accuracy > 0.8
     assert result.config.pixel_mean == timm.models.get_pretrained_cfg("test_resnet").mean
+
+
+def test_resume_refuses_a_backbone_that_has_changed(train, backbone, tmp_path):
+    weights = load_file(backbone["weights"])
+    save_file(weights, path := tmp_path / "mine.safetensors")
+    folder = train(**backbone | {"weights": path}).folder
+    (folder / "summary.json").unlink()
+    save_file({name: tensor * 2 for name, tensor in weights.items()}, path)
+    with pytest.raises(SemifedError, match=r"mine\.safetensors' have changed"):
+        semifed.resume(folder, data=toy_images(), quiet=True)
+    save_file(weights, path)
+    assert len(semifed.resume(folder, data=toy_images(), quiet=True).history) == 3
 
 
 def test_features_are_computed_once(train, backbone, monkeypatch):

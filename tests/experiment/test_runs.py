@@ -110,6 +110,34 @@ def test_resume_after_an_interruption(train, tmp_path, method, checkpoint_second
     assert without_times(resumed.history) == without_times(unbroken.history)
 
 
+def test_a_run_from_a_gpu_goes_on_with_another_device(train, tmp_path):
+    folder, objects = RunFolder(tmp_path / "moved"), {"data": toy_images(), "parts": [Stop()]}
+    STOPS.append(KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train(**objects, rounds=5, out=folder.path)
+    folder.manifest.write_text(folder.manifest.read_text().replace('"cpu"', '"cuda:99"'))
+    with pytest.raises(SemifedError, match="Use --device"):
+        semifed.resume(folder.path, **objects, quiet=True)
+    assert len(semifed.resume(folder.path, **objects, device="cpu", quiet=True).history) == 5
+
+
+def test_a_part_collects_the_answers_to_its_own_exchange(train):
+    totals = []
+
+    class Census(Part):
+        def exchange(self, server):
+            yield server.model, semifed.Message(values={"factor": 2})
+
+        def answer(self, turn):
+            turn.outbox.values["count"] = turn.inbox.values["factor"] * len(turn.pools.labelled)
+
+        def collect(self, server, outbox):
+            totals.append(outbox.values["count"])
+
+    train(parts=[Census()], rounds=1, labels=60)
+    assert sum(totals) == 120
+
+
 def test_a_non_finite_loss_names_the_client_and_keeps_the_checkpoint(train, tmp_path):
     class Poison(Part):
         def loss(self, turn, step):

@@ -9,7 +9,7 @@ import typer
 
 from semifed.cli import deploy, inspect, study, train, use
 from semifed.core.errors import SemifedError, in_words
-from semifed.core.progress import printable
+from semifed.core.text import printable
 
 app = typer.Typer(
     help="Train one image classifier across sites that keep their images and have labelled few.",

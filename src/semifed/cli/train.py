@@ -140,11 +140,17 @@ def resume(
         Path | None, Option(help="Where the same data is now, if it has moved.")
     ] = None,
     workers: options.Workers = None,
+    device: Annotated[
+        str | None, Option(help="Go on with another device: auto, cpu or cuda.")
+    ] = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Go on with a run or a study that was stopped."""
-    show(lambda: semifed.resume(folder, data=data, workers=workers, quiet=quiet), as_json)
+    show(
+        lambda: semifed.resume(folder, data=data, workers=workers, device=device, quiet=quiet),
+        as_json,
+    )
 
 
 def show(train: Callable[[], "Result | Comparison"], as_json: bool) -> None:

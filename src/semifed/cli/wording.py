@@ -8,7 +8,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from semifed.core.errors import counted
-from semifed.core.progress import aligned, printable
+from semifed.core.text import aligned, printable
 
 _BASELINES = {"labels-only": "Labels alone", "solo": "Each site alone"}
 

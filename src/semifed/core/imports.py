@@ -1,11 +1,19 @@
-"""Finding the user's own code by `module:name`."""
+"""Code that may be missing: the user's own, and that of our extras."""
 
 import importlib
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from semifed.core.errors import SemifedError, unknown
+
+
+def require_extra(feature: str, extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise SemifedError(
+            f"{feature} needs the {extra} extra. In a clone, run: pip install '.[{extra}]'"
+        )
 
 
 def import_object(reference: str) -> Any:

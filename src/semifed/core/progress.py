@@ -1,15 +1,15 @@
 """Notes and progress, on stderr: a live bar on a terminal, occasional lines anywhere else."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import starmap
 from typing import Protocol
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from semifed.core.text import printable
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -17,23 +17,6 @@ SECONDS_BETWEEN_LINES = 10
 class Advance(Protocol):
     def __call__(self, done: int, status: str = "") -> None:
         """Say how many units are done in all."""
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a file name cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]], names: int = 1) -> str:
-    """A table with its first `names` columns to the left, and the rest to the right."""
-    rows = [[printable(text) for text in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(column: int, text: str) -> str:
-        gap = " " * (widths[column] - cell_len(text))
-        return text + gap if column < names else gap + text
-
-    return "\n".join("  ".join(starmap(padded, enumerate(row))).rstrip() for row in rows)
 
 
 class Reporter:

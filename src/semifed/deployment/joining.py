@@ -15,7 +15,7 @@ from semifed.deployment.participant import Participant, UnknownClassError
 from semifed.deployment.policy import DeclinedError, Policy
 from semifed.deployment.site_folder import SiteFolder
 from semifed.deployment.terms import FEWEST_IMAGES, Outcome
-from semifed.experiment.launch import with_absolute_paths
+from semifed.experiment.arguments import with_absolute_paths
 from semifed.experiment.result import Result
 from semifed.models.spec import FROM_PYTHON
 from semifed.recipes.config import Config

@@ -19,7 +19,8 @@ from semifed.data.site import UNLABELLED, Site
 from semifed.deployment import terms
 from semifed.deployment.policy import DeclinedError, Policy
 from semifed.deployment.site_folder import SiteFolder
-from semifed.experiment.dataset import decode_and_hold_out, store
+from semifed.experiment.dataset import decode_and_hold_out
+from semifed.experiment.storing import store
 from semifed.experiment.training import is_snapshot_round
 from semifed.federation.client_state import StateStore
 from semifed.federation.learner import Learner

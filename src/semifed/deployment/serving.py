@@ -18,8 +18,8 @@ from semifed.deployment.joining import take_part
 from semifed.deployment.participant import Participant
 from semifed.deployment.policy import Policy
 from semifed.deployment.site_folder import SiteFolder
+from semifed.experiment.arguments import as_config, with_absolute_paths
 from semifed.experiment.execution import already_finished
-from semifed.experiment.launch import as_config, with_absolute_paths
 from semifed.experiment.result import Result
 from semifed.presets import load_preset
 from semifed.recipes.config import AT_SITES, Config

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
@@ -14,9 +13,6 @@ from semifed.data.decoding import decode_catalogue
 from semifed.data.findings import FLATTERS, describe_skipped, findings
 from semifed.data.holdout import hold_out, inseparable
 from semifed.data.images import Shape
-from semifed.data.views import StoredData
-from semifed.inference.features import cached_features
-from semifed.models.classifier import Classifier
 from semifed.recipes.config import Config, count_of
 from semifed.runs.membership import Membership
 
@@ -87,45 +83,3 @@ def refuse_unscorable(dataset: Dataset, config: Config, earlier: Membership | No
             f"No labelled image could be held out for {config.score_on}. Label more images (or "
             f"more groups of them), or raise the share, as in --set {config.score_on}=30%."
         )
-
-
-def store(
-    config: Config, model: Classifier, dataset: Dataset, device: torch.device, reporter: Reporter
-) -> StoredData:
-    if not config.frozen:
-        return StoredData(dataset.decoded.path, config.augment)
-    pixel_changes = config.augment.model_copy(update={"feature_dropout": 0, "strong_labelled": 0})
-    views = [None, *((pixel_changes, view) for view in range(config.feature_views or 0))]
-    origin = dataset.catalogue.source.origin
-    plain, *strong = (
-        cached_features(model, dataset.decoded, origin, device, reporter, v).path for v in views
-    )
-    return StoredData(plain, config.augment, strong)
-
-
-def label_budget(catalogue: Catalogue, config: Config) -> tuple[int, bool]:
-    """How many training labels a simulation keeps, and whether it calibrates."""
-    available = len(catalogue.rows(Split.TRAIN, labelled=True))
-    validation = len(catalogue.rows(Split.VALIDATION, labelled=True))
-    if config.calibrate and not validation:
-        raise SemifedError(
-            "Calibrating needs validation images. Hold some out with --set validation=10%."
-        )
-    calibrate = bool(validation) and (
-        config.labels == "all" if config.calibrate is None else config.calibrate
-    )
-    spent = validation * calibrate
-    budget = count_of(config.labels, available + spent)
-    if budget > available + spent:
-        raise SemifedError(
-            f"--labels asks for {budget:,}, but there are {available + spent:,} labels outside the "
-            "hold-out. Ask for fewer, or for all."
-        )
-    classes = len(np.unique(catalogue.labels[catalogue.rows(Split.TRAIN, labelled=True)]))
-    if budget - spent < classes:
-        calibration = f", after the {spent:,} that calibration uses" if spent else ""
-        raise SemifedError(
-            f"--labels {config.labels} leaves {max(budget - spent, 0):,} labels{calibration}, "
-            f"which is less than one for each of the {classes} classes. Ask for more."
-        )
-    return budget - spent, calibrate

@@ -43,7 +43,7 @@ def carry_out(
     with torch_settings(torch.get_num_threads()):
         plan = make_plan(request, inputs.catalogue, inputs.network, notes)
     with folder.locked(), resume_advice(folder, notes):
-        folder.begin(plan.config, plan.dataset.digest, resuming=resuming)
+        folder.begin(plan.config, plan.dataset.digest, plan.backbone_digest, resuming=resuming)
         plan.dataset.membership.write(folder.membership)
         notes.say(_headline(plan, folder))
         summary = _train(plan, folder, baseline.capitalize() or "Round", inputs.reporter)

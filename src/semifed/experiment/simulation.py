@@ -3,33 +3,31 @@
 import copy
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
-from semifed.core.errors import SemifedError
 from semifed.core.hardware import cores, find_devices, native_precision, threads_for
 from semifed.core.progress import Reporter
 from semifed.data.catalogue import Catalogue, Split
 from semifed.data.decoding import typical_shape
 from semifed.data.findings import refuse_untrainable
-from semifed.data.partition import Partition
-from semifed.data.simulate import Layout, make_sites, named_sites
-from semifed.data.site import UNLABELLED, Site
+from semifed.data.simulate import named_sites
 from semifed.data.views import StoredData
 from semifed.experiment.dataset import (
     Dataset,
     decode_and_hold_out,
-    label_budget,
     refuse_unscorable,
-    store,
 )
+from semifed.experiment.dealing import deal, label_budget, with_named_sites
 from semifed.experiment.first_model import first_model
 from semifed.experiment.model_choice import choose_model
 from semifed.experiment.plan import Plan, clients_that_train, settle
+from semifed.experiment.storing import store
 from semifed.federation.transport import Transport
+from semifed.inference.features import backbone_identity
 from semifed.inference.loaded import shape_of
 from semifed.recipes.config import Config
 from semifed.recipes.request import Request
@@ -44,6 +42,11 @@ class SimulatedPlan(Plan):
     dataset: Dataset
     stored: StoredData
     devices: list[torch.device]
+
+    @property
+    def backbone_digest(self) -> str | None:
+        """Of a frozen backbone, which no checkpoint holds."""
+        return f"{backbone_identity(self.model):016x}" if self.config.frozen else None
 
 
 def make_plan(
@@ -68,9 +71,9 @@ def make_plan(
     refuse_untrainable(dataset.catalogue)
     refuse_unscorable(dataset, config, seen)
     labels, calibrate = label_budget(dataset.catalogue, config)
-    sites = _make_sites(request, dataset, labels)
+    sites = deal(request, dataset, labels)
     if request.partition.names_sites and catalogue.sites is not None:
-        config = _with_named_sites(config, len(named_sites(catalogue)[1]))
+        config = with_named_sites(config, len(named_sites(catalogue)[1]))
     pools = {site.name: site.pool_sizes for site in sites}
     config, recipe = settle(
         request,
@@ -118,38 +121,6 @@ def simulated_clients(plan: SimulatedPlan, folder: RunFolder) -> Iterator[Transp
     else:
         with closing(PoolTransport(simulation, plan.devices, config.workers or 1)) as pool:
             yield pool
-
-
-def _make_sites(request: Request, dataset: Dataset, labels: int) -> list[Site]:
-    config = request.config
-    layout = Layout(
-        request.partition,
-        config.clients,
-        labels,
-        config.labels_at,
-        config.balanced_labels,
-        config.dirichlet_rule,
-        config.seed,
-    )
-    if request.method.arrangement == "central":
-        layout = replace(layout, partition=Partition.parse("iid"), clients=1, labels_at="clients")
-    sites = make_sites(dataset.catalogue, layout)
-    kept = sum((site.labels != UNLABELLED).sum() for site in sites)
-    if kept < labels and config.labels != "all":
-        raise SemifedError(
-            f"The sites that --labels-at {config.labels_at} picks hold only {kept:,} labels. "
-            "Ask for fewer --labels, or for more sites."
-        )
-    return sites
-
-
-def _with_named_sites(config: Config, sites: int) -> Config:
-    if config.given().get("clients", sites) != sites and not config.preset:
-        raise SemifedError(
-            f"The data names {sites} sites, so --clients {config.clients} cannot apply. "
-            "Leave it out."
-        )
-    return config.updated({"clients": sites})
 
 
 def _hardware(config: Config, devices: list[torch.device]) -> dict[str, Any]:

@@ -1,9 +1,8 @@
-"""The rounds of a planned run: train, score, log, checkpoint, and save the model."""
+"""The rounds of a planned run: train, score, log and checkpoint."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
@@ -11,15 +10,20 @@ import torch
 from semifed.core.errors import SemifedError
 from semifed.core.progress import Reporter
 from semifed.data.site import HoldOut
-from semifed.experiment.counting import break_down
+from semifed.experiment.conclusion import (
+    Verdicts,
+    accuracies,
+    details,
+    save_final_model,
+    write_breakdown,
+)
 from semifed.experiment.plan import Plan
 from semifed.federation.roster import Member
 from semifed.federation.round_log import RoundLog
-from semifed.federation.scores import Scores, Verdict, wilson_interval
 from semifed.federation.server import Server
 from semifed.federation.transport import RosterChangedError, Transport
 from semifed.models.flat import FlatModel
-from semifed.models.storage import save_model, save_weights
+from semifed.models.storage import save_weights
 from semifed.runs.checkpoint import Journal
 from semifed.runs.folder import RunFolder
 from semifed.runs.tensorboard import tensorboard_log
@@ -69,7 +73,7 @@ class Training:
                 line = self._play(number)
                 if number == rounds or number % (config.eval_every or 1) == 0:
                     scores = self._score(final=number == rounds)
-                    line |= self._accuracies(scores)
+                    line |= accuracies(self._plan, scores)
                     accuracy = f"accuracy {line['accuracy']:.1%}" if "accuracy" in line else ""
                 self._snapshot(number)
                 journal.record({**line, **self._remarks()})
@@ -111,10 +115,9 @@ class Training:
             self._flat.load(self._servers[0].model)
             save_weights(self._folder.snapshot(number), self._flat.module)
 
-    def _score(self, *, final: bool) -> dict[HoldOut, list[Verdict]]:
-        """For each hold-out in use, each server's scores."""
+    def _score(self, *, final: bool) -> Verdicts:
         splits: tuple[HoldOut, ...] = ("validation", "test")
-        scores: dict[HoldOut, list[Verdict]] = {}
+        scores: Verdicts = {}
         for split in splits[: splits.index(self._plan.config.score_on) + 1]:
             if judges := [
                 name for name, member in self._members.items() if member.held_out.get(split)
@@ -130,50 +133,18 @@ class Training:
             )
         return scores
 
-    def _accuracies(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, float]:
-        means = {
-            split: fmean(v.total.accuracy for v in verdicts) for split, verdicts in scores.items()
-        }
-        validation = {"validation_accuracy": means["validation"]} if "validation" in means else {}
-        score_on = self._plan.config.score_on
-        return ({"accuracy": means[score_on]} if score_on in means else {}) | validation
-
-    def _conclude(self, scores: Mapping[HoldOut, Sequence[Verdict]]) -> dict[str, Any]:
-        plan, journal = self._plan, self._journal
+    def _conclude(self, scores: Verdicts) -> dict[str, Any]:
+        journal = self._journal
         for index, server in enumerate(self._servers):
-            spec, path = plan.spec, self._folder.model
-            if plan.config.calibrate and "validation" in scores:
-                spec = spec.model_copy(
-                    update={"temperature": scores["validation"][index].total.best_temperature}
-                )
-            if plan.solo:
-                path = self._folder.solo_model(index, plan.solo[index])
             self._flat.load(server.average)
-            save_model(path, spec, plan.model)
-
-        verdicts = scores[plan.config.score_on]
-        judged = Verdict(Scores(), {}, {}) if plan.solo else verdicts[0]
-        break_down(plan.spec.classes, judged, plan.sites).write(self._folder.breakdown)
-        if plan.solo:
-            each = {name: v.total.describe() for name, v in zip(plan.solo, verdicts, strict=True)}
-            images, mean = verdicts[0].total.images, self._accuracies(scores)["accuracy"]
-            described = {
-                "images": images,
-                "interval": wilson_interval(mean * images, images),
-                "per_client": each,
-            }
-        else:
-            described = verdicts[0].total.describe(list(plan.spec.classes))
-            if plan.names_sites:
-                described["per_site"] = {
-                    name: own.describe() for name, own in verdicts[0].by_site.items()
-                }
+            save_final_model(self._plan, self._folder, scores, index)
+        write_breakdown(self._plan, self._folder, scores)
         return {
-            **self._accuracies(scores),
-            "scored_on": plan.config.score_on,
+            **accuracies(self._plan, scores),
+            "scored_on": self._plan.config.score_on,
             "rounds": journal.round,
             "seconds": round(journal.seconds, 3),
             "checkpoint_seconds": round(journal.checkpoint_seconds, 3),
             "bytes_sent": journal.bytes_sent,
-            **described,
+            **details(self._plan, scores),
         }

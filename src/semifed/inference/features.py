@@ -18,6 +18,11 @@ from semifed.inference.batches import map_batches
 from semifed.models.classifier import Classifier, inference_batch_size
 
 
+def backbone_identity(model: Classifier) -> int:
+    weights = (model.scale, model.offset, *model.backbone.state_dict().values())
+    return key_of(*(tensor.cpu().contiguous().numpy().tobytes() for tensor in weights))
+
+
 def cached_features(
     model: Classifier,
     images: CachedRows,
@@ -47,9 +52,7 @@ def cached_features(
                 advance(done := done + len(features))
                 yield from features
 
-    weights = (model.scale, model.offset, *model.backbone.state_dict().values())
-    identity = key_of(*(tensor.cpu().contiguous().numpy().tobytes() for tensor in weights))
-    family = repr((origin, identity, pixels.shape[1:], strong))
+    family = repr((origin, backbone_identity(model), pixels.shape[1:], strong))
     width = model.backbone.features
     assert isinstance(width, int)
     home = model.scale.device

@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from semifed.core.errors import SemifedError
 from semifed.core.files import replacing
+from semifed.core.imports import require_extra
 from semifed.data.randaugment import LUMA
 from semifed.inference.loaded import Loaded
 
@@ -71,10 +71,7 @@ def export_onnx(loaded: Loaded, out: Path) -> Path:
     """The input is uint8 RGB images of any one size, as (batch, height, width, 3)."""
     if out.suffix.lower() != ".onnx":
         raise SemifedError(f"The name '{out}' must end in .onnx.")
-    if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise SemifedError(
-            "Exporting needs the onnx extra. In semifed's folder, run: pip install '.[onnx]'"
-        )
+    require_extra("Exporting", "onnx", "onnx", "onnxscript")
     import onnx
 
     spec, network = loaded.spec, _trace(loaded)

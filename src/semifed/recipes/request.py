@@ -3,10 +3,10 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Self
 
 from semifed.core.errors import SemifedError, unknown
+from semifed.core.imports import require_extra
 from semifed.core.part import Part
 from semifed.data.partition import Partition
 from semifed.methods.vote import Vote
@@ -43,8 +43,8 @@ class Request:
         if merged.local_steps and merged.local_epochs:
             raise SemifedError("Set local_steps or local_epochs, not both.")
         check_model_name(merged.model)
-        if merged.tensorboard and not find_spec("tensorboard"):
-            raise SemifedError("TensorBoard is not installed. Install semifed[tensorboard].")
+        if merged.tensorboard:
+            require_extra("TensorBoard", "tensorboard", "tensorboard")
         request = cls(merged, method, Partition.parse(merged.partition))
         request.active_parts()
         return request

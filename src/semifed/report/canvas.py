@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from semifed.core.progress import printable
+from semifed.core.text import printable
 
 WIDTH = 9.0
 LONGEST_LABEL = 24

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from semifed.core.errors import counted
 from semifed.core.files import write_atomically
-from semifed.core.progress import printable
+from semifed.core.text import printable
 from semifed.recipes.config import Config
 from semifed.report import answers, curves, maps
 from semifed.report.canvas import Plot

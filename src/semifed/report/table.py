@@ -11,7 +11,7 @@ from typing import Any, Self
 from rich.filesize import decimal
 
 from semifed.core.files import write_atomically
-from semifed.core.progress import aligned, printable
+from semifed.core.text import aligned, printable
 from semifed.data.tables import write_sheet
 from semifed.report.rows import Row
 

@@ -191,23 +191,38 @@ class RunFolder:
         finally:
             lock.release()
 
-    def begin(self, config: Config, data_digest: str, *, resuming: bool) -> None:
+    def begin(
+        self, config: Config, data_digest: str, backbone_digest: str | None, *, resuming: bool
+    ) -> None:
         """The manifest alone is enough to resume, so a run exists from the moment that it does."""
         if not resuming:
             self.refuse_if_used()
-        elif read_json(self.manifest)["data_digest"] != data_digest:
+        elif (before := read_json(self.manifest))["data_digest"] != data_digest:
             raise SemifedError(
                 f"The images or labels in '{config.data}' have changed since this run began, "
                 "so it cannot go on. Put them back as they were, or start a new run."
             )
+        elif before.get("backbone_digest") not in (None, backbone_digest):
+            raise SemifedError(
+                f"The weights of '{config.weights or config.init or config.model}' have changed "
+                "since this run began, so it cannot go on. Put them back, or start a new run."
+            )
         # People edit config.toml to make the next run.
-        self.describe(config, data_digest, keep_config=resuming)
+        self.describe(config, data_digest, backbone_digest, keep_config=resuming)
 
-    def describe(self, config: Config, data_digest: str, *, keep_config: bool = False) -> None:
+    def describe(
+        self,
+        config: Config,
+        data_digest: str,
+        backbone_digest: str | None = None,
+        *,
+        keep_config: bool = False,
+    ) -> None:
         manifest = {
             "format": FORMAT,
             "versions": {name: version(name) for name in ("semifed", "torch")},
             "data_digest": data_digest,
+            "backbone_digest": backbone_digest,
             "settings": config.spelt_out(),
         }
         write_json(self.manifest, manifest)

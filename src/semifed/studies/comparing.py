@@ -11,8 +11,8 @@ from torch import nn
 from semifed.core.errors import SemifedError, counted
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
+from semifed.experiment.arguments import as_config, with_objects
 from semifed.experiment.execution import resume_advice
-from semifed.experiment.launch import as_config, with_objects
 from semifed.recipes.config import Config
 from semifed.report.reporting import write_report
 from semifed.report.rows import rows_of

@@ -12,8 +12,8 @@ from semifed.core.errors import SemifedError
 from semifed.core.part import Part
 from semifed.core.seeds import derive
 from semifed.core.settings import Settings, Share
+from semifed.experiment.arguments import with_absolute_paths
 from semifed.experiment.baselines import baseline_method
-from semifed.experiment.launch import with_absolute_paths
 from semifed.experiment.model_choice import MOON_PROJECTION
 from semifed.models.pretrained import PREFIX
 from semifed.models.spec import BUILT_IN

@@ -34,12 +34,15 @@ class Runner:
     data: Any = None
     model: nn.Module | None = None
     parts: Sequence[Part] = ()
+    device: str | None = None
+    """In place of the cells' own."""
 
     def run(self, cell: Cell, hardware: dict[str, Any]) -> Ending:
         folder, objects = cell.run_in(self.study), (self.data, self.model, self.parts)
+        hardware = {"device": self.device} | hardware if self.device else hardware
         try:
             if folder.manifest.exists():
-                result = resume_simulation(folder, hardware["workers"], *objects, quiet=True)
+                result = resume_simulation(folder, hardware, *objects, quiet=True)
             else:
                 config = Config(**cell.settings | hardware, out=folder.path)
                 result = run(config, data=self.data, model=self.model, parts=self.parts, quiet=True)
@@ -59,7 +62,7 @@ def run_cells(
     """Each as it ends."""
     if not cells:
         return
-    wanted = {cell.settings.get("device", "auto") for cell in cells}
+    wanted = {runner.device or cell.settings.get("device", "auto") for cell in cells}
     devices = find_devices(next(iter(wanted)))
     on_cpu = devices[0].type == "cpu"
     slots = workers or (cores() if on_cpu else len(devices))

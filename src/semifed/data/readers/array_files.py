@@ -120,7 +120,9 @@ def read_idx(path: Path, files: Sequence[Path], options: ReadOptions) -> Catalog
             _refuse_if_large(math.prod(shape), file)
             array = np.frombuffer(stream.read(math.prod(shape)), np.uint8).reshape(shape)
         _put(found, _split_of(file.name), "images" if array.ndim > 1 else "labels", array, file)
-    return _catalogue(path, found, options)
+    # The other well-known IDX sets are of characters, and their files have the same names.
+    is_fashion = "fashion" in "".join(path.absolute().parts[-3:]).lower()
+    return replace(_catalogue(path, found, options), mirror=is_fashion)
 
 
 def read_svhn(path: Path, files: Sequence[Path], options: ReadOptions) -> Catalogue:
