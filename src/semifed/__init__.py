@@ -3,6 +3,7 @@
 Names are imported on first use, so that `semifed --help` does not wait for torch.
 """
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +75,10 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            callers_state = random.getstate()  # Importing rich draws from it.
+            home = import_module(f"{__name__}.{module}")
+            random.setstate(callers_state)
+            return getattr(home, name)
     raise AttributeError(f"module 'semifed' has no attribute '{name}'")
 
 

@@ -28,7 +28,8 @@ REFUSALS = {
     "inspect('huge', quiet=True)['skipped']": "89 megapixels",
     "inspect('rows/labels.csv')": "2,000,000",
     "inspect('bytes/labels.csv')": "256 MB",
-    "inspect('claims.npz')": "8 GB",
+    "inspect('claims.npz')": "Cannot read",
+    "inspect('unpacks.npz')": "8 GB",
     "inspect('train-images-idx3-ubyte.gz')": "8 GB",
     "run(data='digits', image_size=1025)": "1024",
     "run(data='digits', clients=100_001)": "100000",
@@ -50,6 +51,9 @@ def test_each_limit(tmp_path):
     ):
         header = {"descr": "|u1", "fortran_order": False, "shape": (10**6, 1000, 1000)}
         np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile(tmp_path / "unpacks.npz", "w") as archive:
+        archive.writestr("x.npy", b"")
+        archive.getinfo("x.npy").file_size = 10**12
     header = struct.pack(">iiii", 2051, 10**6, 1000, 1000)
     (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(header))
 

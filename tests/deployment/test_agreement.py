@@ -92,7 +92,7 @@ def test_labels_only_at_the_coordinator(threads):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"method": "semifed"}, "vote shows each site's model.*--share-model"),
+        ({"method": "semifed"}, "vote.*shows each site's model.*--share-model"),
         ({"quorum": 2}, "quorum of 2.*--share-model"),
         ({"method": "semifed.methods.moon:Moon"}, "names a module or a file"),
     ],

@@ -18,7 +18,12 @@ class Settings(BaseModel):
     """Frozen and checked. The docstring under each field goes into the settings reference."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        # Or a part would take `nan` for a setting that was left out.
+        ser_json_inf_nan="constants",
+        use_attribute_docstrings=True,
     )
 
     @classmethod

@@ -166,7 +166,9 @@ class Config(ReadOptions):
     part_sections: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     def __init__(self, /, **settings: Any) -> None:
-        sections = settings.pop("part_sections", {}) | {
+        if not isinstance(spelt_out := settings.pop("part_sections", {}), dict):
+            raise SemifedError("part_sections is not a setting. Name the part, as in moon.mu=5.")
+        sections = spelt_out | {
             name: settings.pop(name)
             for name, value in list(settings.items())
             if isinstance(value, Mapping) and name not in type(self).model_fields
@@ -216,7 +218,7 @@ class Config(ReadOptions):
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).read_text("utf-8-sig"))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         reason = getattr(error, "strerror", error)
         raise SemifedError(
             f"Cannot read '{path}' as a TOML file of settings in UTF-8: {reason}"
