@@ -168,7 +168,7 @@ class Config(ReadOptions):
     def __init__(self, /, **settings: Any) -> None:
         if not isinstance(spelt_out := settings.pop("part_sections", {}), dict):
             raise SemifedError("part_sections is not a setting. Name the part, as in moon.mu=5.")
-        sections = spelt_out | {
+        sections: Any = spelt_out | {
             name: settings.pop(name)
             for name, value in list(settings.items())
             if isinstance(value, Mapping) and name not in type(self).model_fields
