@@ -3,7 +3,8 @@
 python benchmarks/accuracy.py OUT [CASE ...] [--cifar10 PATH] [--fashion-mnist PATH] [--workers N]
 
 A CASE may be a pattern, such as 'ablation-*'. With none, it lists the cases and their results.
-The `hard-*` cases need `python benchmarks/hard_sets.py FASHION_MNIST OUT/sets` first.
+The `hard-*` cases need `python benchmarks/hard_sets.py FASHION_MNIST OUT/sets` first, and
+`ablation-proxyfl` needs `examples` on PYTHONPATH.
 """
 
 import argparse
@@ -48,6 +49,7 @@ ABLATIONS = {
     "moon": "--method auto+moon",
     "fixmatch": "--method fixmatch",
     "sage": "--method sage",
+    "proxyfl": "--method auto+proxyfl:ProxyFL",
 }
 CASES = {
     **PAIRS,
