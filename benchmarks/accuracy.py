@@ -1,6 +1,7 @@
 """The runs behind docs/accuracy.md. It passes over finished runs, and resumes stopped ones.
 
 python benchmarks/accuracy.py OUT [CASE ...] [--cifar10 PATH] [--fashion-mnist PATH] [--workers N]
+                              [--effort E]
 
 A CASE may be a pattern, such as 'ablation-*'. With none, it lists the cases and their results.
 The `hard-*` cases need `python benchmarks/hard_sets.py FASHION_MNIST OUT/sets` first, and
@@ -58,13 +59,18 @@ CASES = {
 }
 
 
+def folder_of(name, options):
+    return options.out / (f"{name}-at-{options.effort}" if options.effort else name)
+
+
 def run(name, options):
-    folder = options.out / name
+    folder = folder_of(name, options)
     if (folder / "summary.json").exists():
         return
     words = ["resume", folder]
     if not (folder / "run.json").exists():
         flags = [word.format(**vars(options)) for word in shlex.split(CASES[name])]
+        flags += ["--effort", options.effort] if options.effort else []
         words = ["run", *flags, "--out", folder]
     words += ["--workers", options.workers] if options.workers else []
     began = time.monotonic()
@@ -86,13 +92,14 @@ def main():
     parser.add_argument("--cifar10", default="cifar10")
     parser.add_argument("--fashion-mnist", default="fashion-mnist")
     parser.add_argument("--workers")
+    parser.add_argument("--effort")
     options = parser.parse_args()
     for name in sorted(CASES):
         if any(fnmatch(name, pattern) for pattern in options.cases):
             run(name, options)
         elif options.cases:
             continue
-        print(f"{name:24} {describe(options.out / name)}")
+        print(f"{name:24} {describe(folder_of(name, options))}")
 
 
 if __name__ == "__main__":

@@ -69,8 +69,11 @@ class TimedVote(Vote):
 
 def vote(arrays):
     paper = {"preset": "semifed-cifar10", "method": "fedavg", "model": "compact", "width": 64}
-    paper |= {"client": {"lr": 0.1, "batch_size": 32}}
-    run(arrays, 10_000, **paper, rounds=30, local_steps=8, parts=[KeepModels()])
+    paper |= {"client": {"lr": 0.01, "batch_size": 32}}
+    # Weak models would agree on nothing, which would flatter the early stop.
+    strong = {"method": "fedavg", "model": "compact", "width": 64, "labels": 4000, "rounds": 60}
+    paper["init"] = run(arrays, 10_000, **strong, client={"label_smoothing": 0}).folder
+    run(arrays, 10_000, **paper, rounds=1, local_steps=8, parts=[KeepModels()])
 
     def held(threshold, stops_early):
         part = TimedVote(rounds=(1,), thresholds=(threshold,), stops_early=stops_early)
@@ -79,7 +82,7 @@ def vote(arrays):
         labels = [(s["vote/accepted"].tolist(), s["vote/labels"].tolist()) for s in states]
         return VOTE_SECONDS[-1], labels, result.history[0]["accepted"]
 
-    for threshold in (0.9, 0.85, 0.7):
+    for threshold in (0.99, 0.9, 0.7):
         (ours, labels, accepted), (whole, same, _) = held(threshold, True), held(threshold, False)
         print(
             f"vote at {threshold}: {ours:.1f} s against {whole:.1f} s, {whole / ours:.1f}x; "
