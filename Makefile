@@ -1,5 +1,5 @@
-# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.12.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.15.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 

@@ -203,7 +203,7 @@ def namespaces():
     """Two hosts, joined by one cable and to nothing else."""
     try:
         ip("netns add semifed-centre")
-    except (FileNotFoundError, subprocess.CalledProcessError):
+    except FileNotFoundError, subprocess.CalledProcessError:
         pytest.skip("needs iproute2, and the right to make network namespaces")
     try:
         ip("netns add semifed-sites")

@@ -84,7 +84,7 @@ def test_replaying_and_interleaving_change_no_bit(monkeypatch, tmp_path, method,
     replayed_log, replayed_model = play("replayed")
     assert TapeLane.recordings == 2 * 4
     assert replayed_log == log
-    assert all(map(torch.equal, model, replayed_model))
+    assert all(map(torch.equal, model, replayed_model, strict=True))
 
 
 def test_only_what_is_known_to_repeat_is_replayed():

@@ -82,5 +82,5 @@ def parse_variations(variations: Iterable[str], types: dict[str, Any]) -> dict[s
 def _value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from semifed.experiment.result import Result
     from semifed.recipes.config import Config
     from semifed.studies.comparing import Comparison
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def run(
@@ -105,7 +103,7 @@ def run(
     show(lambda: semifed.run(config, quiet=quiet), as_json)
 
 
-def with_flags_of_run(command: Command) -> Command:
+def with_flags_of_run[Command: Callable[..., None]](command: Command) -> Command:
     """They take the place of its `**flags`."""
     own = inspect.signature(command)
     *parameters, _ = own.parameters.values()
@@ -119,7 +117,7 @@ def with_flags_of_run(command: Command) -> Command:
     return command
 
 
-def config_from(parameters: dict[str, Any]) -> "Config":
+def config_from(parameters: dict[str, Any]) -> Config:
     """From the parameters of `run`."""
     file, assignments = parameters["file"], parameters["assignments"]
     flags = options.given(**parameters)
@@ -153,7 +151,7 @@ def resume(
     )
 
 
-def show(train: Callable[[], "Result | Comparison"], as_json: bool) -> None:
+def show(train: Callable[[], Result | Comparison], as_json: bool) -> None:
     from semifed.core.hardware import keep_freed_memory
 
     keep_freed_memory()

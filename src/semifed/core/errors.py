@@ -33,7 +33,7 @@ def unless_damaged(path: Path, remedy: str = "Restore it, or start a new run.") 
     """Around the parsing of a file that semifed wrote."""
     try:
         yield
-    except (SemifedError, OSError):
+    except SemifedError, OSError:
         raise
     except Exception:  # Each library has its own ways to fail.
         raise SemifedError(f"'{path}' is damaged. {remedy}") from None

@@ -20,20 +20,20 @@ class Message:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
 
-    def __or__(self, other: "Message") -> "Message":
+    def __or__(self, other: Message) -> Message:
         return Message(self.tensors | other.tensors, self.values | other.values)
 
     def __bool__(self) -> bool:
         return bool(self.tensors or self.values)
 
-    def nested(self, prefix: str) -> "Message":
+    def nested(self, prefix: str) -> Message:
         """This message with `prefix/` before every name."""
         return Message(
             {f"{prefix}/{name}": tensor for name, tensor in self.tensors.items()},
             {f"{prefix}/{name}": value for name, value in self.values.items()},
         )
 
-    def section(self, prefix: str) -> "Message":
+    def section(self, prefix: str) -> Message:
         """The inverse of `nested`."""
 
         def strip(entries: dict[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,14 @@
 """Work on threads, for libraries that release the GIL."""
 
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Results are used in order, so each thread may run this many jobs ahead of the oldest.
 JOBS_IN_FLIGHT = 4
 
 
-def in_order(
+def in_order[T, R](
     pool: Executor, function: Callable[[T], R], jobs: Iterable[T], threads: int
 ) -> Iterator[R]:
     """Like `pool.map`, but it holds only a few jobs and results at a time."""
@@ -26,7 +21,7 @@ def in_order(
         yield pending.popleft().result()
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R],
     jobs: Iterable[T],
     threads: int,
@@ -37,9 +32,3 @@ def ordered_map(
         yield from in_order(pool, function, jobs, threads)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while batch := list(itertools.islice(items, size)):
-        yield batch

@@ -3,12 +3,13 @@
 import statistics
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import batched
 
 import numpy as np
 
 from semifed.core.errors import SemifedError
 from semifed.core.hardware import cores
-from semifed.core.parallel import batched, ordered_map
+from semifed.core.parallel import ordered_map
 from semifed.core.progress import Reporter
 from semifed.data.cache import CachedRows, cached_rows
 from semifed.data.catalogue import Catalogue, Item, Pixels, Problem, Split
@@ -23,7 +24,7 @@ DEPTH_SAMPLE = 32
 
 def decode_all(items: Iterable[Item], shape: Shape) -> Iterator[Pixels | str]:
     """In order, and only a few jobs ahead of the reader."""
-    jobs = batched(items, IMAGES_IN_JOB)
+    jobs = batched(items, IMAGES_IN_JOB, strict=False)
     for decoded in ordered_map(lambda job: [decode(item, shape) for item in job], jobs, cores()):
         yield from decoded
 

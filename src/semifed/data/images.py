@@ -88,7 +88,7 @@ def decode(item: Item, shape: Shape) -> Pixels | str:
                 flat = flat.crop((left, top, left + side, top + side))
             resized = flat.resize((shape.side, shape.side), Image.Resampling.BICUBIC)
             return np.asarray(resized).reshape(shape.of_array)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         return _TOO_LARGE
     except UnidentifiedImageError:
         return "empty, or not an image"

@@ -120,5 +120,7 @@ def deal_classes(labels: Indices, holds: np.ndarray, rng: np.random.Generator) -
     for label in np.unique(labels):
         members = labels == label
         holders = np.flatnonzero(holds[label] | (label == UNLABELLED))
-        owners[members] = rng.permutation(holders)[deal_evenly(members.sum(), len(holders), rng)]
+        owners[members] = rng.permutation(holders)[
+            deal_evenly(int(members.sum()), len(holders), rng)
+        ]
     return owners

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -27,8 +27,6 @@ from semifed.models.storage import save_weights
 from semifed.runs.checkpoint import Journal
 from semifed.runs.folder import RunFolder
 from semifed.runs.tensorboard import tensorboard_log
-
-T = TypeVar("T")
 
 SNAPSHOT_PLACES = (0.2, 0.4, 0.6, 0.8)
 
@@ -83,7 +81,7 @@ class Training:
         journal.finish()
         return self._conclude(scores or self._score(final=True))
 
-    def _each(self, action: Callable[[Server], T]) -> list[T]:
+    def _each[T](self, action: Callable[[Server], T]) -> list[T]:
         """Clients that train alone have a server each, and together they fill the workers."""
         config = self._plan.config
         if len(self._servers) == 1 or config.workers == 1:

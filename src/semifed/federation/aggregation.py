@@ -62,7 +62,9 @@ class TrimmedMean:
 
         return Weights(
             *(
-                torch.cat(list(map(middle, *(vector.split(CHUNK) for vector in vectors))))
+                torch.cat(
+                    list(map(middle, *(vector.split(CHUNK) for vector in vectors), strict=True))
+                )
                 for vectors in zip(self._start, *self._replies, strict=True)
             )
         )

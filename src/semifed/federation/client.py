@@ -112,4 +112,5 @@ def _shared_pass(
         return {view: learner.shared_pass(inputs[view]) for view in views}
     sizes = [len(inputs[view]) for view in views]
     logits, features = learner.shared_pass(torch.cat([inputs[view] for view in views]))
-    return dict(zip(views, map(Output, logits.split(sizes), features.split(sizes)), strict=True))
+    outputs = map(Output, logits.split(sizes), features.split(sizes), strict=True)
+    return dict(zip(views, outputs, strict=True))

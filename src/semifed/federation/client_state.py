@@ -34,7 +34,7 @@ class StateStore:
         path = self._path(client, version)
         try:
             return Message.from_bytes(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             raise SemifedError(
                 f"The saved state of client '{client}' is missing or damaged ({path}). "
                 "Restore that file, or start a new run."

@@ -35,7 +35,7 @@ class Learner:
         self._copies: dict[tuple[int, bool], FrozenCopy] = {}
         self.start_turn(torch.empty(0, dtype=torch.int64))
 
-    def twin(self, learners: int) -> "Learner | None":
+    def twin(self, learners: int) -> Learner | None:
         """One more beside this many on the same GPU, if there is room."""
         if not (self.lane and self.lane.has_room_beside(learners)):
             return None

@@ -20,7 +20,7 @@ class RoundLog:
         for name, counts in reply.values["pseudo_labels"].items():
             self._pseudo_labels[name].append(counts)
 
-    def merge(self, other: "RoundLog") -> None:
+    def merge(self, other: RoundLog) -> None:
         self.trained += other.trained
         self.skipped += other.skipped
         self.bytes_sent += other.bytes_sent

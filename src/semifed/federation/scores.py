@@ -45,7 +45,7 @@ class Scores:
         ]
         return cls(len(labels), correct, confusion.view(classes, classes), torch.stack(losses))
 
-    def __add__(self, other: "Scores") -> "Scores":
+    def __add__(self, other: Scores) -> Scores:
         def add(left: Tensor | None, right: Tensor | None) -> Tensor | None:
             return right if left is None else left if right is None else left + right
 

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
 
 import torch
 
 from semifed.core.hardware import cores, exact_float32
 from semifed.core.parallel import ordered_map
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def map_batches(
+def map_batches[T, R](
     function: Callable[[T], R], batches: Iterable[T], device: torch.device
 ) -> Iterator[R]:
     """Each CPU thread takes whole batches, so the number of cores changes no bit."""

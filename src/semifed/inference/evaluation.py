@@ -43,7 +43,7 @@ def evaluate(loaded: Loaded, catalogue: Catalogue) -> dict[str, Any]:
             np.bincount(site_of[chosen], minlength=len(names)).tolist()
             for chosen in (rows, rows[right])
         )
-        scores = zip(names, map(Scores, seen, correct), strict=True)
+        scores = zip(names, map(Scores, seen, correct, strict=True), strict=True)
         result["per_site"] = {name: own.describe() for name, own in scores if own.images}
     return result | {"notes": list(loaded.reporter.notes)}
 

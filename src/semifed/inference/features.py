@@ -1,13 +1,13 @@
 """A frozen backbone's features, computed once for each image and cached."""
 
 from collections.abc import Iterator
+from itertools import batched
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from semifed.core.parallel import batched
 from semifed.core.progress import Reporter
 from semifed.core.seeds import torch_generator
 from semifed.data.augment import Augmentation
@@ -34,13 +34,13 @@ def cached_features(
     """(images, features), of the images themselves or of one numbered strong view of them."""
     pixels = as_tensor(images.open())
 
-    def features_of(rows: list[int]) -> NDArray[Any]:
-        batch = pixels[rows]
+    def features_of(rows: tuple[int, ...]) -> NDArray[Any]:
+        batch = pixels[list(rows)]
         if strong:
             # Seeded by its own pixels, so an image's view does not depend on its neighbours.
             augmentation, view = strong
             seeds = (torch_generator(int(images.digests[row]), view) for row in rows)
-            batch = torch.cat(list(map(augmentation.strong, batch.split(1), seeds)))
+            batch = torch.cat(list(map(augmentation.strong, batch.split(1), seeds, strict=True)))
         return np.asarray(model.backbone(model.prepare(batch.to(device))).cpu())
 
     def compute(missing: Indices) -> Iterator[NDArray[Any]]:
@@ -48,7 +48,9 @@ def cached_features(
         title = f"Features of strong view {strong[1] + 1}" if strong else "Features"
         with reporter.task(title, len(missing)) as advance:
             done = 0
-            for features in map_batches(features_of, batched(missing.tolist(), size), device):
+            for features in map_batches(
+                features_of, batched(missing.tolist(), size, strict=False), device
+            ):
                 advance(done := done + len(features))
                 yield from features
 

@@ -104,7 +104,7 @@ def _propose(
         )
     agreement = (torch.stack(votes) == labels).float().mean(0)
 
-    eligible = np.flatnonzero(trainable)
+    eligible = torch.from_numpy(np.flatnonzero(trainable))
     ranked = eligible[
         rank_for_labelling(probabilities[eligible], features[eligible], RANKED)
     ].tolist()

@@ -1,11 +1,11 @@
 """A model in memory, and its passes over a whole data set."""
 
 from dataclasses import dataclass
+from itertools import batched
 
 import torch
 from torch import Tensor
 
-from semifed.core.parallel import batched
 from semifed.core.part import Output
 from semifed.core.progress import Reporter
 from semifed.data.cache import CachedRows, as_tensor
@@ -55,13 +55,13 @@ class Loaded:
         return as_tensor(decoded.open())
 
     def outputs(self, model: Classifier, inputs: Tensor, rows: Indices, title: str) -> Output:
-        def run(batch: list[int]) -> Output:
-            logits, features = model(model.prepare(inputs[batch].to(self.device)))
+        def run(batch: tuple[int, ...]) -> Output:
+            logits, features = model(model.prepare(inputs[list(batch)].to(self.device)))
             return Output(logits.cpu(), features.cpu())
 
         size, outputs = inference_batch_size(inputs[0].numel(), self.device), []
         with self.reporter.task(title, len(rows)) as advance:
-            for output in map_batches(run, batched(rows.tolist(), size), self.device):
+            for output in map_batches(run, batched(rows.tolist(), size, strict=False), self.device):
                 outputs.append(output)
                 advance(min(len(outputs) * size, len(rows)))
         return Output(*map(torch.cat, zip(*outputs, strict=True)))

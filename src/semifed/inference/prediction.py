@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from semifed.core.parallel import batched
 from semifed.data.catalogue import Item, Problem
 from semifed.data.findings import describe_skipped
 from semifed.data.images import decode
@@ -57,7 +57,7 @@ class Predictions:
 def predict_batches(loaded: Loaded, images: Any) -> Iterator[Predictions]:
     model, classes = loaded.classifier, loaded.spec.classes
 
-    def predict(batch: list[tuple[str, Item]]) -> Predictions:
+    def predict(batch: tuple[tuple[str, Item], ...]) -> Predictions:
         decoded = [(name, decode(item, loaded.shape)) for name, item in batch]
         failed = [Problem(name, reason) for name, reason in decoded if isinstance(reason, str)]
         read = [(name, pixels) for name, pixels in decoded if not isinstance(pixels, str)]
@@ -74,7 +74,9 @@ def predict_batches(loaded: Loaded, images: Any) -> Iterator[Predictions]:
         yield Predictions([], np.empty((0, len(classes)), np.float32), classes, list(skipped))
     size, done = inference_batch_size(int(np.prod(loaded.shape.of_array)), loaded.device), 0
     with loaded.reporter.task("Predicting", count) as advance:
-        for predictions in map_batches(predict, batched(entries, size), loaded.device):
+        for predictions in map_batches(
+            predict, batched(entries, size, strict=False), loaded.device
+        ):
             skipped += predictions.skipped
             advance(done := done + len(predictions) + len(predictions.skipped))
             yield predictions

@@ -69,7 +69,7 @@ class Classifier(nn.Module):
         output: Output = self.head(self.backbone(inputs))
         return output
 
-    def head_alone(self) -> "Classifier":
+    def head_alone(self) -> Classifier:
         """What trains, and travels, on a frozen backbone. It shares this model's head."""
         return _HeadAlone(nn.Identity(), self.head, self.classes, [0.0], [1.0])
 

@@ -102,7 +102,7 @@ def _downloaded(create: Callable[..., nn.Module], name: str, card: Card) -> nn.M
         )
     try:
         return create(pretrained=True)
-    except (TypeError, AssertionError):
+    except TypeError, AssertionError:
         raise
     except Exception as error:  # The hub's client has many errors of its own.
         raise SemifedError(

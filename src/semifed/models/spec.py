@@ -1,6 +1,6 @@
 """What a model is, as plain data, and building it from that."""
 
-import os
+from pathlib import Path
 
 from torch import nn
 
@@ -21,7 +21,7 @@ FROM_PYTHON = "<python>"
 
 
 def check_model_name(name: str) -> None:
-    if name not in BUILT_IN and name != "auto" and os.path.exists(name):  # noqa: PTH110
+    if name not in BUILT_IN and name != "auto" and Path(name).exists():
         raise SemifedError(
             f"'{name}' is a path. For a backbone's weights, use --model timm:NAME --weights FILE. "
             "To start from an earlier run, use --init RUN."

@@ -33,7 +33,7 @@ def read_spec(path: Path) -> ModelSpec:
     try:
         with safe_open(path, "pt") as file:
             described = json.loads((file.metadata() or {})["semifed"])
-    except (SafetensorError, KeyError, ValueError):
+    except SafetensorError, KeyError, ValueError:
         raise SemifedError(f"'{path}' is damaged, or is not a model that semifed saved.") from None
     stored_format = described.pop("format")
     if stored_format > FORMAT:

@@ -34,7 +34,7 @@ class Run:
         return Breakdown.read(path) if path.exists() else Breakdown([])
 
     @cached_property
-    def baselines(self) -> dict[str, "Run"]:
+    def baselines(self) -> dict[str, Run]:
         runs = {name: Run(self.folder.baseline(name)) for name in self.summary.get("baselines", ())}
         return {name: run for name, run in runs.items() if run.folder.summary.exists()}
 

@@ -91,7 +91,7 @@ def confusion(run: Run) -> Iterator[Plot]:
         axes.figure.colorbar(image, format=PercentFormatter(1), label="Share of the true class")
         axes.set(xlabel="The model's answer", ylabel="True class")
         _name_ticks(axes, names, names)
-        for row, column in np.argwhere(counts * (len(names) <= MOST_NUMBERS)):
+        for row, column in np.argwhere(counts * (len(names) <= MOST_NUMBERS)).tolist():
             ink = "white" if shares[row, column] > 0.35 else "black"
             text = str(counts[row, column])
             axes.text(column, row, text, ha="center", va="center", color=ink, size=9)

@@ -51,7 +51,7 @@ class Row:
     def name(self) -> str:
         return f"{self.case} ({self.setting})" if self.variation else self.case
 
-    def can_stand_beside(self, other: "Row") -> bool:
+    def can_stand_beside(self, other: Row) -> bool:
         """They agree on every varied setting that both have."""
         return all(
             other.variation.get(key, value) == value for key, value in self.variation.items()

@@ -118,7 +118,7 @@ class RunFolder:
             / f"{index}-{re.sub(r'[^A-Za-z0-9-]+', '_', client)[:60]}.safetensors"
         )
 
-    def baseline(self, name: str) -> "RunFolder":
+    def baseline(self, name: str) -> RunFolder:
         return RunFolder(self.path / "baselines" / name)
 
     @classmethod

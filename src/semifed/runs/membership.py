@@ -22,7 +22,7 @@ class Membership:
     test: Keys
 
     @classmethod
-    def of(cls, catalogue: Catalogue, digests: Keys, earlier: "Membership | None") -> Self:
+    def of(cls, catalogue: Catalogue, digests: Keys, earlier: Membership | None) -> Self:
         """`earlier` is that of the model which this run starts from."""
         train, validation, test = (
             np.unique(digests[catalogue.rows(split)])

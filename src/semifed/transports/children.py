@@ -12,7 +12,7 @@ from typing import IO, cast
 from semifed.transports import frames
 
 
-def start_child(module: str) -> "subprocess.Popen[bytes]":
+def start_child(module: str) -> subprocess.Popen[bytes]:
     # An uninstalled checkout must be importable there too.
     search = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
     return subprocess.Popen(
@@ -44,7 +44,7 @@ class Worker:
             received: list[bytes] = []
             while len(received) < replies and not (error := frames.receive(self._replies)):
                 received.append(frames.receive(self._replies))
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise ChildDiedError(self._process.wait()) from None
         if len(received) < replies:
             self._process.kill()

@@ -5,6 +5,7 @@ import queue
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import batched
 
 import cloudpickle
 import torch
@@ -12,14 +13,14 @@ import torch
 from semifed.core.errors import SemifedError
 from semifed.core.hardware import torch_settings
 from semifed.core.message import Message
-from semifed.core.parallel import JOBS_IN_FLIGHT, batched, in_order
+from semifed.core.parallel import JOBS_IN_FLIGHT, in_order
 from semifed.transports.children import ChildDiedError, Worker
 from semifed.transports.local import Simulation
 
 # Many small clients go several to a job, as long as their replies stay this small.
 JOB_BYTES = 8 << 20
 
-Job = list[tuple[str, Message]]
+Job = Sequence[tuple[str, Message]]
 
 
 def _serve(
@@ -64,7 +65,10 @@ class PoolTransport:
         )
         size = max(1, min(even, JOB_BYTES // len(encoded)))
         for replies in in_order(
-            self._threads, partial(self._run, encoded), batched(entries, size), workers
+            self._threads,
+            partial(self._run, encoded),
+            batched(entries, size, strict=False),
+            workers,
         ):
             yield from replies
 

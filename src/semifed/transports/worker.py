@@ -19,7 +19,7 @@ Service = Callable[[Callable[[], bytes]], Iterator[bytes]]
 """Given a function that waits for the next frame, it yields its replies."""
 
 
-def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
+def _listen(pipe: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
     """The pipe closes when the parent ends, however it ends, and so does this process."""
     try:
         while True:
@@ -28,7 +28,7 @@ def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
         os._exit(0)
 
 
-def _serve(inbox: "queue.SimpleQueue[bytes]", outbox: IO[bytes]) -> None:
+def _serve(inbox: queue.SimpleQueue[bytes], outbox: IO[bytes]) -> None:
     from semifed.core.hardware import keep_freed_memory  # After the pipes are safe from prints.
 
     keep_freed_memory()

@@ -161,4 +161,4 @@ def _splits(given: list[str], paths: list[Folders], *, by_site: bool, sheet: Pat
         words = map(fold, (text, *path[: 1 + by_site]))
         return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), Split.TRAIN)
 
-    return np.array(list(map(split_of, given, paths)), np.int8)
+    return np.array(list(map(split_of, given, paths, strict=True)), np.int8)

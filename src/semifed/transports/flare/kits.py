@@ -34,7 +34,7 @@ class _SecretFile(Settings):
         try:
             with path.open("rb") as file:
                 return cls.model_validate_json(file.read(LARGEST_FILE))
-        except (ValidationError, IsADirectoryError):
+        except ValidationError, IsADirectoryError:
             raise SemifedError(f"'{path}' is not {what}, or it is damaged.") from None
 
     def write(self, path: Path) -> None:

@@ -187,7 +187,7 @@ def _check_coordinator(kit: Kit, files: dict[str, str]) -> None:
         ssl.create_default_context(cafile=files["authority"]).load_cert_chain(
             files["certificate"], files["key"]
         )
-    except (ValueError, ssl.SSLError):
+    except ValueError, ssl.SSLError:
         raise SemifedError("The kit is damaged. Ask the coordinator for it again.") from None
     if expiry.timestamp() < time.time():
         raise SemifedError(

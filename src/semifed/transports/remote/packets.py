@@ -31,7 +31,7 @@ class _Packet(Settings):
         try:
             while not pieces or buffer.tell() < len(packet):
                 pieces.append(frames.receive(buffer))
-        except (EOFError, OverflowError):
+        except EOFError, OverflowError:
             raise ValueError("the packet is cut short") from None
         return cls.model_validate_json(pieces[0]), pieces[1:]
 
