@@ -39,7 +39,10 @@ def unbroken(tmp_path_factory):
 
 def under_way(folder):
     words = [*COMMAND, *RUN[:1], *RUN[2:], "--workers", "2", "--out", folder.path]
+    # A child would inherit the ignoring of Ctrl-C from a suite that runs in the background.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = psutil.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    signal.signal(signal.SIGINT, before)
     while not folder.metrics.exists() or folder.metrics.read_bytes().count(b"\n") < 3:
         assert process.poll() is None
         time.sleep(0.005)

@@ -134,7 +134,12 @@ def test_a_preset_serves_its_baselines_too():
     assert (part.name, part.mu) == ("fedprox", 0.001)
 
 
-@pytest.mark.parametrize("preset", PAPERS)
+VARIANTS = ("semifed-cifar10-iid", "moon-cifar100", "moon-cifar100-50-clients")
+
+
+@pytest.mark.parametrize(
+    "preset", [pytest.param(name, marks=[pytest.mark.slow] * (name in VARIANTS)) for name in PAPERS]
+)
 def test_each_preset_trains_on_data_of_its_shape(tmp_path, preset):
     """With its own network and split. Only the amount of work is cut."""
     side, classes = {"moon-tiny-imagenet": (64, 200)}.get(
@@ -151,6 +156,7 @@ def test_each_preset_trains_on_data_of_its_shape(tmp_path, preset):
         clients_per_round=1,
         client={"batch_size": 2, "unlabelled_batch_size": 2},
         workers=1,
+        report=False,
         out=tmp_path / "run",
         quiet=True,
         **({"labels": 10} if semi else {}),

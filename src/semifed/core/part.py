@@ -175,6 +175,11 @@ class Part(Settings):
         if {"loss", "correct"} & vars(cls).keys() and "replayable" not in vars(cls):
             cls.replayable = False
 
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        # Pydantic keeps the variables around a local class, and they would travel to the workers.
+        cls.__pydantic_parent_namespace__ = None
+
     @property
     def is_active(self) -> bool:
         """A part with no weight is left out, so that it cannot change a bit."""

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import IO
 
 from semifed.transports import frames
@@ -48,7 +49,8 @@ def main() -> None:
         import cloudpickle
 
         error.add_note(f"In a worker:\n{traceback.format_exc()}")
-        frames.send(outbox, cloudpickle.dumps(error))
+        with suppress(BrokenPipeError):  # The error may be that the parent was killed.
+            frames.send(outbox, cloudpickle.dumps(error))
         threading.Event().wait()
 
 
