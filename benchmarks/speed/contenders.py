@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
-PEERS = ("flwr[simulation]==1.42.0", "pfl==0.6.0")
+# pfl is pure Python, and declares versions only up to 3.12.
+PEERS = (["flwr[simulation]==1.42.0"], ["pfl==0.6.0", "--ignore-requires-python"])
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -41,7 +42,8 @@ def peers_python(folder):
         venv.create(folder, with_pip=True)
         borrowed = "\n".join([*site.getsitepackages(), str(HERE.parents[1] / "src")])
         (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS], check=True)
+        for peer in PEERS:
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *peer], check=True)
         (folder / "installed").touch()
     return python
 

@@ -1,5 +1,6 @@
 """Apple's pfl, with its own training step for each user. `torchrun` starts its `workers`."""
 
+import asyncio
 import copy
 import sys
 import time
@@ -20,6 +21,7 @@ from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 from works import Job
 
+asyncio.set_event_loop(asyncio.new_event_loop())  # pfl expects Python to have made one.
 job = Job.loads(sys.argv[1])
 work, net, previous, round_ends = job.work, tutorial.Net(job), {}, []
 # pfl asks for both. The training function has its own loss, and nothing is scored on the way.
