@@ -32,9 +32,18 @@ def test_a_frozen_backbone_comes_from_the_coordinator(threads, backbone):
     threads.join(*NAMES)
     assert same_weights(threads.result("north"), simulated)
 
+    manifest = threads.result().folder / "run.json"
+    record = json.loads(manifest.read_text())
+    assert record["backbone_digest"]
+    manifest.write_text(json.dumps(record | {"backbone_digest": "another"}))
+    manifest.with_name("summary.json").unlink()
+    threads.start("coordinator", semifed.resume, manifest.parent)
+    with pytest.raises(SemifedError, match="have changed since"):
+        threads.result()
+
 
 def test_a_site_ends_with_a_model_for_its_own_images(threads):
-    threads.serve(rounds=10)
+    threads.serve(rounds=10, augment={"colour": False})
     threads.join(*NAMES)
     site, images = threads.result("north"), threads.root / "data" / "north"
     assert site.accuracy == threads.result().accuracy
@@ -49,6 +58,7 @@ def test_a_site_ends_with_a_model_for_its_own_images(threads):
     threads.serve(out=threads.root / "second", init=threads.root / "run", seed=1)
     threads.join(*NAMES)
     assert same_weights(threads.result("north"), threads.result())
+    assert not threads.result().config.augment.colour
     (earlier,) = (site.folder / "earlier").iterdir()
     assert same_weights(earlier, threads.root / "run")
 

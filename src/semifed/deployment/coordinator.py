@@ -69,12 +69,13 @@ class Coordinator:
         ready = admission.gather(
             lambda names: len(order.classes or admission.union_of_classes(names)) > 1
         )
+        earlier = SavedModel.find(config.init) if config.init else None
         spec = choose_model(
             config,
             order.classes or admission.union_of_classes(ready),
             lambda: admission.typical_shape(ready),
             order.request.active_parts(),
-            SavedModel.find(config.init) if config.init else None,
+            earlier,
             find_devices(config.device)[0],
             self._reporter,
         )
@@ -116,8 +117,9 @@ class Coordinator:
             members=totals,
         )
         self._charter.write(self._folder)
-        self._folder.describe(config, run)
-        return Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
+        plan = Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
+        self._folder.describe(config, run, plan.backbone_digest)
+        return plan
 
     def _restore(self) -> Plan:
         folder, request = self._folder, self._order.request
@@ -127,11 +129,13 @@ class Coordinator:
         model = (
             load_model(folder.model)[1] if folder.summary.exists() else _first_model(spec, config)
         )
+        plan = Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
+        folder.refuse_other_backbone(config, plan.backbone_digest)
         self._prepare(self._charter.run, spec, config)
         if folder.checkpoint.exists():
             for name, totals in self._charter.members.items():
                 self._admission.enrol(name, totals)
-        return Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
+        return plan
 
     def _prepare(self, run: str, spec: ModelSpec, config: Config) -> None:
         shared = config.model_dump(include={"test", "validation", "seed"})

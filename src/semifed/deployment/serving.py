@@ -18,7 +18,7 @@ from semifed.deployment.joining import take_part
 from semifed.deployment.participant import Participant
 from semifed.deployment.policy import Policy
 from semifed.deployment.site_folder import SiteFolder
-from semifed.experiment.arguments import as_config, with_absolute_paths
+from semifed.experiment.arguments import as_config, like_earlier_run, with_absolute_paths
 from semifed.experiment.execution import already_finished
 from semifed.experiment.result import Result
 from semifed.presets import load_preset
@@ -69,7 +69,9 @@ def serve(
         charter = Charter.read(folder)
         if (charter.federation_name, charter.asked) == (sites.name, asked):
             return resume_serving(folder, sites, rules, quiet=quiet)
-    order = Order(sites, _request(config), asked, Rules.parse(rules), _listed(classes))
+    order = Order(
+        sites, _request(like_earlier_run(config)), asked, Rules.parse(rules), _listed(classes)
+    )
     return _conduct(order, RunFolder.for_new_run(config.out), Reporter(quiet=quiet))
 
 

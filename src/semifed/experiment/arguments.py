@@ -11,8 +11,10 @@ from semifed.core.errors import SemifedError
 from semifed.core.part import Part
 from semifed.data.readers import path_text
 from semifed.data.readers.named import NAMED_SETS
+from semifed.inference.reading import reading_options
 from semifed.models.spec import FROM_PYTHON
 from semifed.recipes.config import Config
+from semifed.runs.saved_model import SavedModel
 
 
 def with_objects(
@@ -63,3 +65,14 @@ def with_absolute_paths(config: Config) -> Config:
     given = {"data": data, "init": config.init, "weights": config.weights}
     paths = {key: Path(text).expanduser() for key, text in given.items() if text}
     return config.updated({key: path.absolute() for key, path in paths.items() if path.exists()})
+
+
+def like_earlier_run(config: Config) -> Config:
+    """With `init`, what the earlier run was told about the data still holds, unless set anew."""
+    earlier = SavedModel.find(config.init).config if config.init else None
+    if earlier is None:
+        return config
+    switches = {f"augment.{name}": False for name in earlier.augment.switched_off}
+    return (
+        Config().updated(reading_options(config.data, earlier) | switches).updated(config.given())
+    )

@@ -12,15 +12,13 @@ from semifed.core.hardware import find_devices
 from semifed.core.part import Part
 from semifed.core.progress import Reporter
 from semifed.data.readers import read_data
-from semifed.experiment.arguments import with_absolute_paths, with_objects
+from semifed.experiment.arguments import like_earlier_run, with_absolute_paths, with_objects
 from semifed.experiment.execution import Inputs, already_finished, carry_out
 from semifed.experiment.result import Result
-from semifed.inference.reading import reading_options
 from semifed.models.spec import FROM_PYTHON
 from semifed.recipes.config import Config
 from semifed.recipes.request import Request
 from semifed.runs.folder import RunFolder
-from semifed.runs.saved_model import SavedModel
 
 
 def run(
@@ -44,7 +42,7 @@ def run(
         settings: Any setting, such as `rounds=20` or `moon={"mu": 5}`.
     """
     config = with_objects(config, data, model, parts, settings)
-    config = _like_earlier_run(with_absolute_paths(config))
+    config = like_earlier_run(with_absolute_paths(config))
     request = Request.of(config, parts)
     find_devices(request.config.device)
     with RunFolder.claimed(config.out) as folder:
@@ -74,17 +72,6 @@ def resume_simulation(
             )
     request = Request.of(config, parts)
     return carry_out(run_folder, request, _gather(config, data, model, parts, quiet), resuming=True)
-
-
-def _like_earlier_run(config: Config) -> Config:
-    """With `init`, what the earlier run was told about the data still holds, unless set anew."""
-    earlier = SavedModel.find(config.init).config if config.init else None
-    if earlier is None:
-        return config
-    switches = {f"augment.{name}": False for name in earlier.augment.switched_off}
-    return (
-        Config().updated(reading_options(config.data, earlier) | switches).updated(config.given())
-    )
 
 
 def _gather(

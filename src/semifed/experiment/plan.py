@@ -8,6 +8,7 @@ from semifed.core.progress import Reporter
 from semifed.data.site import Site
 from semifed.experiment.model_choice import model_settings
 from semifed.federation.recipe import Recipe
+from semifed.inference.features import backbone_identity
 from semifed.models.classifier import Classifier
 from semifed.models.spec import ModelSpec
 from semifed.recipes.config import Config
@@ -31,6 +32,11 @@ class Plan:
     """The clients are places that the user knows, so each one's score is of interest."""
     sites: list[Site]
     """Empty where they are real."""
+
+    @property
+    def backbone_digest(self) -> str | None:
+        """Of a frozen backbone, which no checkpoint holds."""
+        return f"{backbone_identity(self.model):016x}" if self.config.frozen else None
 
     @property
     def trained_part(self) -> Classifier:

@@ -27,7 +27,6 @@ from semifed.experiment.model_choice import choose_model
 from semifed.experiment.plan import Plan, clients_that_train, settle
 from semifed.experiment.storing import store
 from semifed.federation.transport import Transport
-from semifed.inference.features import backbone_identity
 from semifed.inference.loaded import shape_of
 from semifed.recipes.config import Config
 from semifed.recipes.request import Request
@@ -42,11 +41,6 @@ class SimulatedPlan(Plan):
     dataset: Dataset
     stored: StoredData
     devices: list[torch.device]
-
-    @property
-    def backbone_digest(self) -> str | None:
-        """Of a frozen backbone, which no checkpoint holds."""
-        return f"{backbone_identity(self.model):016x}" if self.config.frozen else None
 
 
 def make_plan(

@@ -197,18 +197,22 @@ class RunFolder:
         """The manifest alone is enough to resume, so a run exists from the moment that it does."""
         if not resuming:
             self.refuse_if_used()
-        elif (before := read_json(self.manifest))["data_digest"] != data_digest:
+        elif read_json(self.manifest)["data_digest"] != data_digest:
             raise SemifedError(
                 f"The images or labels in '{config.data}' have changed since this run began, "
                 "so it cannot go on. Put them back as they were, or start a new run."
             )
-        elif before.get("backbone_digest") not in (None, backbone_digest):
+        else:
+            self.refuse_other_backbone(config, backbone_digest)
+        # People edit config.toml to make the next run.
+        self.describe(config, data_digest, backbone_digest, keep_config=resuming)
+
+    def refuse_other_backbone(self, config: Config, digest: str | None) -> None:
+        if read_json(self.manifest).get("backbone_digest") not in (None, digest):
             raise SemifedError(
                 f"The weights of '{config.weights or config.init or config.model}' have changed "
                 "since this run began, so it cannot go on. Put them back, or start a new run."
             )
-        # People edit config.toml to make the next run.
-        self.describe(config, data_digest, backbone_digest, keep_config=resuming)
 
     def describe(
         self,
