@@ -134,7 +134,7 @@ def test_a_preset_serves_its_baselines_too():
     assert (part.name, part.mu) == ("fedprox", 0.001)
 
 
-VARIANTS = ("semifed-cifar10-iid", "moon-cifar100", "moon-cifar100-50-clients")
+VARIANTS = ("semifed-cifar10-iid", "semifed-svhn", "moon-cifar100", "moon-cifar100-50-clients")
 
 
 @pytest.mark.parametrize(
