@@ -20,7 +20,7 @@ from semifed.transports.flare.links import Caller, Listener, key_files
 slow = pytest.mark.slow
 
 
-@pytest.mark.slow
+@slow
 def test_kills_change_no_bit_and_leave_no_process(processes):
     settings = {"method": "semifed+moon", "rounds": 12}
     processes.serve(threads=1, **settings)

@@ -69,7 +69,7 @@ class Coordinator:
         ready = admission.gather(
             lambda names: len(order.classes or admission.union_of_classes(names)) > 1
         )
-        earlier = SavedModel.find(config.init) if config.init else None
+        earlier = _earlier(config)
         spec = choose_model(
             config,
             order.classes or admission.union_of_classes(ready),
@@ -79,7 +79,7 @@ class Coordinator:
             find_devices(config.device)[0],
             self._reporter,
         )
-        model, run = _first_model(spec, config), secrets.token_hex(8)
+        model, run = _first_model(spec, config, earlier), secrets.token_hex(8)
         self._prepare(run, spec, config)
         ready = admission.gather(admission.has_labels)
         totals = {name: admission.counted[name] for name in ready}
@@ -127,7 +127,9 @@ class Coordinator:
         spec = self._charter.spec
         config, recipe = resolve(request.config, request.method, clients=None)
         model = (
-            load_model(folder.model)[1] if folder.summary.exists() else _first_model(spec, config)
+            load_model(folder.model)[1]
+            if folder.summary.exists()
+            else _first_model(spec, config, _earlier(config))
         )
         plan = Plan(config, recipe, spec, model, solo=[], names_sites=True, sites=[])
         folder.refuse_other_backbone(config, plan.backbone_digest)
@@ -216,8 +218,10 @@ class Coordinator:
             )
 
 
-def _first_model(spec: ModelSpec, config: Config) -> Classifier:
+def _earlier(config: Config) -> SavedModel | None:
+    return SavedModel.find(config.init) if config.init else None
+
+
+def _first_model(spec: ModelSpec, config: Config, earlier: SavedModel | None) -> Classifier:
     with torch_settings(torch.get_num_threads()):
-        return first_model(
-            spec, config, None, SavedModel.find(config.init) if config.init else None
-        )
+        return first_model(spec, config, None, earlier)
