@@ -47,6 +47,7 @@ ABLATIONS = {
     "skew": "--set teacher.prior=0 --set teacher.adjust=0 --set teacher.debias=0",
     "agreement": "--set teacher.second_opinions=0",
     "weights": "--set teacher.doubt=0",
+    "statistics": "--set client.batch_statistics=1",
     "moon": "--method auto+moon",
     "fixmatch": "--method fixmatch",
     "sage": "--method sage",

@@ -127,3 +127,15 @@ def test_a_client_sits_out_a_turn_on_too_few_images(tmp_path):
     warm_up, later = Federation(recipe, make_sites((2, 100), (20, 0)), tmp_path).play()
     assert (warm_up["clients"], warm_up["skipped"]) == (["site-1"], ["site-0"])
     assert later["clients"] == ["site-0", "site-1"]
+
+
+def test_batchnorms_statistics_stay_fixed_after_their_share_of_the_run(tmp_path):
+    recipe = Recipe(4, client=LocalTraining(batch_statistics=0.5), local_steps=1)
+    server = Federation(recipe, make_sites((9, 0), (20, 0)), tmp_path).server
+    moved = []
+    for number in (1, 2, 3, 4):
+        before = server.model
+        server.play_round(number)
+        assert not torch.equal(server.model.parameters, before.parameters)
+        moved.append(not torch.equal(server.model.buffers, before.buffers))
+    assert moved == [True, True, False, False]

@@ -73,3 +73,26 @@ def test_augmentation_grows_with_the_passes_over_the_images():
     none, light, full = (chosen(method="fedavg", effort=e).augment for e in (0.01, 0.1, 1))
     assert [own.strong_labelled for own in (none, light, full)] == [0, 1, 1]
     assert light.magnitude < full.magnitude
+
+
+def test_a_small_budget_goes_mostly_to_the_labels():
+    def start(pools, effort):
+        return chosen(pools, effort=effort).part_sections["teacher"].get("start", 0.3)
+
+    assert start(TEN_SITES, 0.05) == 0.8
+    assert 0.8 > start(TEN_SITES, 0.09) > start(TEN_SITES, 1) == 0.3
+    assert start([(40, 4960)] * 10, 0.05) == 0.3
+
+
+@pytest.mark.parametrize(
+    ("server", "share"),
+    [
+        ({}, 0.73),
+        ({"lr": 0.6}, 0.9),
+        ({"lr": 0}, 0.5),
+        ({"schedule": "constant"}, 1),
+        ({"optimizer": "sgd"}, 1),
+    ],
+)
+def test_statistics_are_fixed_only_once_the_servers_steps_are_short(server, share):
+    assert chosen(server=server).client.batch_statistics == share

@@ -42,5 +42,6 @@ def test_a_stopped_run_goes_on(released, name):
     result = semifed.resume(folder, quiet=True)
     assert (folder / "metrics.jsonl").read_text().startswith(before)
     assert [line["round"] for line in result.history] == list(range(1, 21))
+    assert result.config.client.batch_statistics == 1
     assert result.history[-1]["loss_supervised"] < result.history[0]["loss_supervised"]
     assert semifed.load(folder, quiet=True).evaluate("digits")["accuracy"] == result.accuracy

@@ -53,6 +53,13 @@ class Learner:
     def weights(self) -> Weights:
         return self.flat.weights()
 
+    def normalise_by_batch(self, enabled: bool) -> None:
+        """If not, BatchNorm uses its running statistics, and leaves them as they are."""
+        self.model.train()
+        for layer in () if enabled else self.model.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.eval()
+
     def _run(self, module: nn.Module, inputs: Tensor, *, full_precision: bool = False) -> Output:
         reduced = self._recipe.precision == "bfloat16" and not full_precision
         if reduced:

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
@@ -41,6 +42,9 @@ class LocalTraining(Settings):
     """The share of each label that is spread over all classes."""
     max_gradient_norm: Positive | None = None
     """Longer gradients are scaled down to this."""
+    batch_statistics: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the run in which BatchNorm normalises by the client's own batch. After that,
+    every client uses the global model's statistics, which then stay fixed."""
 
     def steps_in_epoch(self, labelled: int, unlabelled: int) -> int:
         """One pass over the pool that takes longer; the other cycles."""

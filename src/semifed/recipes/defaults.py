@@ -4,13 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from semifed.core.errors import SemifedError
+from semifed.methods.teacher import Teacher
 from semifed.recipes import styles
 from semifed.recipes.config import Config, layered
-from semifed.recipes.length import batches, images_in_a_step, length
+from semifed.recipes.length import batches, images_in_a_step, length, passes_over_labels
 from semifed.recipes.situation import Situation
 
 PASSES_FOR_LIGHT, PASSES_FOR_FULL = 12, 60
+# A run that could show the labels only this often has little to spare for a teacher.
+PASSES_FOR_LATEST_START, PASSES_FOR_USUAL_START = 20, 40
+LATEST_START = 0.8
+# With fixed statistics, Muon's steps were stable at 0.09 and wrecked the model at 0.13.
+LONGEST_STEP_ON_FIXED_STATISTICS = 0.06
 THRESHOLDED = ("fixmatch", "sage")
 VOTE_PLACES = (0.5, 0.75)
 VOTE_THRESHOLD = 0.8
@@ -36,7 +44,7 @@ def with_defaults(config: Config, situation: Situation) -> Config:
     """Each stage sees the user's settings and the stages before it."""
     given = config.given()
     defaults: dict[str, Any] = {}
-    for stage in (_optimisers, _augmentation, batches, length, _strength, _parts):
+    for stage in (_optimisers, _statistics, _augmentation, batches, length, _strength, _parts):
         defaults = layered(defaults, stage(Config(**layered(defaults, given)), situation))
     return Config(**layered(defaults, given))
 
@@ -66,6 +74,15 @@ def _optimisers(config: Config, situation: Situation) -> dict[str, Any]:
     return {"client": client | style.client, "server": server, "clients_per_round": sampled}
 
 
+def _statistics(config: Config, situation: Situation) -> dict[str, Any]:
+    """A skewed batch's own statistics mislead BatchNorm, so a run ends on the global ones."""
+    server = config.server
+    if not (situation.style.grows and server.optimizer == "muon" and server.schedule == "linear"):
+        return {}
+    fixed = LONGEST_STEP_ON_FIXED_STATISTICS / max(server.lr, 2 * LONGEST_STEP_ON_FIXED_STATISTICS)
+    return {"client": {"batch_statistics": round(1 - fixed, 2)}}
+
+
 def _augmentation(config: Config, situation: Situation) -> dict[str, Any]:
     augment = {"shift": max(1, round(situation.spec.side / 16)), "mirror": situation.mirror}
     return {"augment": augment | situation.style.augment}
@@ -91,6 +108,14 @@ def _strength(config: Config, situation: Situation) -> dict[str, Any]:
     return {"augment": strength | {"strong_labelled": float(labelled >= PASSES_FOR_LIGHT)}}
 
 
+def _late_start(config: Config, situation: Situation) -> dict[str, Any]:
+    passes = passes_over_labels(config, situation)
+    if not situation.style.grows or passes >= PASSES_FOR_USUAL_START:
+        return {}
+    ends = (PASSES_FOR_LATEST_START, PASSES_FOR_USUAL_START), (LATEST_START, Teacher().start)
+    return {"start": round(float(np.interp(passes, *ends)), 2)}
+
+
 def _parts(config: Config, situation: Situation) -> dict[str, Any]:
     spec, sections = situation.spec, {}
     if situation.has("vote"):
@@ -105,7 +130,7 @@ def _parts(config: Config, situation: Situation) -> dict[str, Any]:
                 f"{config.rounds} rounds are too few for {len(thresholds)} vote.thresholds."
             )
     if situation.has("teacher") and situation.totals[1]:
-        sections["teacher"] = situation.style.teacher
+        sections["teacher"] = situation.style.teacher | _late_start(config, situation)
     if config.client.label_smoothing:
         # A model trained on smoothed labels hardly ever reaches the papers' thresholds.
         threshold = round(max(0, 0.95 - 1.5 * config.client.label_smoothing), 3)

@@ -65,6 +65,13 @@ def _step_work(config: Config, situation: Situation, batches: Batches) -> float:
     return sum(cost * count for cost, count in zip(costs, images, strict=True))
 
 
+def passes_over_labels(config: Config, situation: Situation) -> float:
+    """How often the run's work could show each labelled image, if it all went to them."""
+    sizes = config.client.batch_size, config.client.unlabelled_batch_size
+    work = (config.rounds or 1) * (config.local_steps or 1) * _step_work(config, situation, sizes)
+    return work / TRAINING_COST / max(1, situation.totals[0])
+
+
 def _budget(config: Config, situation: Situation, work: float) -> float:
     work *= config.effort * math.sqrt(situation.images / FULL_SIZE)
     if situation.style.grows:

@@ -49,7 +49,9 @@ local steps. Its `width` grows with the fourth root of `effort`. Under `auto` a 
 unlabelled images for each labelled one, wherever the labels are. Augmentation follows the passes
 over the images. From 12 passes over the labelled ones, they get the strong view too. Under `auto`
 and with labels alone, that view has one operation, a `magnitude` of 0.7 and a `cutout` of 0.4 until
-the run makes 60 passes.
+the run makes 60 passes. `teacher.start` rises from 0.3 to 0.8 as the whole budget shrinks from 40
+passes over the labelled images to 20. BatchNorm's statistics are fixed once Muon's linear schedule
+has fallen to a rate of 0.06, which makes `client.batch_statistics` 0.73, and never under 0.5.
 """
 
 

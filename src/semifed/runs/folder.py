@@ -16,9 +16,11 @@ from filelock import FileLock, Timeout
 from semifed.core.errors import SemifedError, unless_damaged
 from semifed.core.files import PARTIAL_SUFFIX, write_atomically
 from semifed.models.spec import RENAMED_SINCE_FORMAT_1
-from semifed.recipes.config import Config
+from semifed.recipes.config import Config, layered
 
 FORMAT = 2
+# What a run did if its manifest is older than the setting.
+BEFORE_THESE_WERE_SETTINGS = {"white": 65_535, "client.batch_statistics": 1.0}
 _LOCK = ".lock"
 
 
@@ -239,8 +241,7 @@ class RunFolder:
         settings = manifest["settings"]
         if manifest["format"] == 1:
             settings["model"] = RENAMED_SINCE_FORMAT_1.get(settings["model"], settings["model"])
-        # Runs from before this setting took all 16 bits.
-        return Config(**{"white": 65_535} | settings)
+        return Config(**layered(BEFORE_THESE_WERE_SETTINGS, settings))
 
     def history(self) -> list[dict[str, Any]]:
         with unless_damaged(self.metrics):
