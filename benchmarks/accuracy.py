@@ -1,11 +1,11 @@
 """The runs behind docs/accuracy.md. It passes over finished runs, and resumes stopped ones.
 
 python benchmarks/accuracy.py OUT [CASE ...] [--cifar10 PATH] [--fashion-mnist PATH] [--workers N]
-                              [--effort E]
+                              [--effort E] [--set KEY=VALUE ...]
 
 A CASE may be a pattern, such as 'ablation-*'. With none, it lists the cases and their results.
 The `hard-*` cases need `python benchmarks/hard_sets.py FASHION_MNIST OUT/sets` first, and
-`ablation-proxyfl` needs `examples` on PYTHONPATH.
+`ablation-proxyfl` needs `examples` on PYTHONPATH. Take a new OUT for each choice of --set.
 """
 
 import argparse
@@ -72,6 +72,7 @@ def run(name, options):
     if not (folder / "run.json").exists():
         flags = [word.format(**vars(options)) for word in shlex.split(CASES[name])]
         flags += ["--effort", options.effort] if options.effort else []
+        flags += [word for change in options.set for word in ("--set", change)]
         words = ["run", *flags, "--out", folder]
     words += ["--workers", options.workers] if options.workers else []
     began = time.monotonic()
@@ -94,6 +95,7 @@ def main():
     parser.add_argument("--fashion-mnist", default="fashion-mnist")
     parser.add_argument("--workers")
     parser.add_argument("--effort")
+    parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
     for name in sorted(CASES):
         if any(fnmatch(name, pattern) for pattern in options.cases):
