@@ -37,9 +37,6 @@ def train(
 
     It pauses whenever a GPU has been given work enough for another client to be served.
     """
-    learner.normalise_by_batch(
-        assignment.round - 1 < recipe.client.batch_statistics * recipe.rounds
-    )
     for part, turn in turns:
         part.begin(turn)
     for part, turn in turns:

@@ -28,7 +28,6 @@ class Responder:
         self._learners = [learner]
         self._sites = {site.name: site for site in sites}
         self._store = store
-        learner.model.train()
 
     def respond(self, client: str, request: Message) -> Message:
         (reply,) = self.respond_to_all([(client, request)])
@@ -62,14 +61,16 @@ class Responder:
 
     def _take_turn(self, site: Site, request: Message, learner: Learner) -> Answering:
         """Train, or answer the exchange of the part that it is named after."""
-        values = request.values
+        values, recipe = request.values, self._recipe
+        learner.normalise_by_batch(
+            values["round"] - 1 < recipe.client.batch_statistics * recipe.rounds
+        )
         saved = self._store.load(site.name, values["state_from"])
         labels = torch.from_numpy(site.labels)
         known = labels != UNLABELLED
         pools = Pools(known.nonzero()[:, 0], labels[known], (~known).nonzero()[:, 0])
         turns = [
-            (part, self._turn(part, learner, site, request, pools, saved))
-            for part in self._recipe.parts
+            (part, self._turn(part, learner, site, request, pools, saved)) for part in recipe.parts
         ]
 
         reply = Message()
@@ -77,7 +78,7 @@ class Responder:
             self._seed_dropout(site, values["round"], learner.device)
             learner.flat.load(Weights.read(request, "model"))
             assignment = Assignment(site.name, values["round"], *values["scales"])
-            if (yield from train(learner, self._recipe, turns, pools, assignment)):
+            if (yield from train(learner, recipe, turns, pools, assignment)):
                 reply = learner.weights().as_message("model")
         state = Message()
         for part, turn in turns:
