@@ -2,7 +2,7 @@ import pytest
 import torch
 from helpers import Federation, make_sites
 
-from semifed import Message, Weights
+from semifed import Message, Part, Weights
 from semifed.federation.local_training import LocalTraining
 from semifed.federation.recipe import Recipe
 from semifed.federation.roster import Member, Roster
@@ -139,3 +139,23 @@ def test_batchnorms_statistics_stay_fixed_after_their_share_of_the_run(tmp_path)
         assert not torch.equal(server.model.parameters, before.parameters)
         moved.append(not torch.equal(server.model.buffers, before.buffers))
     assert moved == [True, True, False, False]
+
+
+def test_a_parts_own_exchange_gets_the_rounds_kind_of_statistics(tmp_path):
+    alike = []
+
+    class Probe(Part):
+        name = "probe"
+
+        def exchange(self, server):
+            yield server.model, Message()
+
+        def answer(self, turn):
+            trainee = turn.trainee
+            inputs = trainee.model.prepare(trainee.views.plain(trainee.rows[:8]))
+            among_more, alone = trainee.targets(inputs)[:4], trainee.targets(inputs[:4])
+            alike.append(torch.allclose(among_more, alone, atol=1e-4))
+
+    recipe = Recipe(4, (Probe(),), client=LocalTraining(batch_statistics=0.5), local_steps=1)
+    Federation(recipe, make_sites((9, 0)), tmp_path).play()
+    assert alike == [False, False, True, True]

@@ -10,7 +10,7 @@ from semifed.core.errors import SemifedError
 from semifed.methods.teacher import Teacher
 from semifed.recipes import styles
 from semifed.recipes.config import Config, layered
-from semifed.recipes.length import batches, images_in_a_step, length, passes_over_labels
+from semifed.recipes.length import batches, length, passes_over_labels, passes_over_pools
 from semifed.recipes.situation import Situation
 
 PASSES_FOR_LIGHT, PASSES_FOR_FULL = 12, 60
@@ -92,14 +92,7 @@ def _strength(config: Config, situation: Situation) -> dict[str, Any]:
     """Augmentation slows learning, and pays only once the images have been seen many times."""
     if not situation.style.grows:
         return {}
-    sizes = config.client.batch_size, config.client.unlabelled_batch_size
-    steps = (config.rounds or 1) * (config.local_steps or 1)
-    labelled, unlabelled = (
-        steps * images / max(1, total)
-        for images, total in zip(
-            images_in_a_step(config, situation, sizes), situation.totals, strict=True
-        )
-    )
+    labelled, unlabelled = passes_over_pools(config, situation)
     has_strong_view = situation.draws_unlabelled and bool(unlabelled)
     if has_strong_view and not situation.has("teacher"):
         return {"augment": {"strong_labelled": 0.5 * (labelled >= PASSES_FOR_LIGHT)}}

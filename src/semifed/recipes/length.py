@@ -45,7 +45,7 @@ def compact_width(effort: float) -> int:
     return min(WIDEST, max(NARROWEST, width))
 
 
-def images_in_a_step(config: Config, situation: Situation, batches: Batches) -> list[float]:
+def _images_in_a_step(config: Config, situation: Situation, batches: Batches) -> list[float]:
     """The labelled and the unlabelled images in one step at each of a round's clients."""
     sampled = min(1, (config.clients_per_round or math.inf) / len(situation.pools))
     return [
@@ -61,14 +61,28 @@ def _step_work(config: Config, situation: Situation, batches: Batches) -> float:
         costs = [cost + MOON_COST * bool(cost) for cost in costs]
     for part in situation.parts:
         costs = [a + b for a, b in zip(costs, PART_COSTS.get(part.name, (0, 0)), strict=True)]
-    images = images_in_a_step(config, situation, batches)
+    images = _images_in_a_step(config, situation, batches)
     return sum(cost * count for cost, count in zip(costs, images, strict=True))
+
+
+def _batches_of(config: Config) -> Batches:
+    return config.client.batch_size, config.client.unlabelled_batch_size
+
+
+def _steps_of(config: Config) -> int:
+    return (config.rounds or 1) * (config.local_steps or 1)
+
+
+def passes_over_pools(config: Config, situation: Situation) -> list[float]:
+    """How often the run shows each labelled image, and each unlabelled one."""
+    images = _images_in_a_step(config, situation, _batches_of(config))
+    pools = zip(images, situation.totals, strict=True)
+    return [_steps_of(config) * drawn / max(1, total) for drawn, total in pools]
 
 
 def passes_over_labels(config: Config, situation: Situation) -> float:
     """How often the run's work could show each labelled image, if it all went to them."""
-    sizes = config.client.batch_size, config.client.unlabelled_batch_size
-    work = (config.rounds or 1) * (config.local_steps or 1) * _step_work(config, situation, sizes)
+    work = _steps_of(config) * _step_work(config, situation, _batches_of(config))
     return work / TRAINING_COST / max(1, situation.totals[0])
 
 
@@ -118,7 +132,7 @@ def batches(config: Config, situation: Situation) -> dict[str, Any]:
 
 def length(config: Config, situation: Situation) -> dict[str, Any]:
     style, client = situation.style, config.client
-    step_work = _step_work(config, situation, (client.batch_size, client.unlabelled_batch_size))
+    step_work = _step_work(config, situation, _batches_of(config))
     fewest, most = style.rounds
     if style.work is None:
         steps, fewest = 0.0, math.ceil(most * config.effort)
