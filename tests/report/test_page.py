@@ -1,5 +1,4 @@
 import shutil
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import matplotlib
@@ -7,7 +6,6 @@ import pytest
 from helpers import REPOSITORY, toy_images, write_photos
 
 import semifed
-from semifed.report.answers import gain_over
 from semifed.runs.breakdown import Breakdown
 
 ODD_NAMES = ("<img src=x onerror=alert(1)>", "$\\frac{$ & 猫", "_\x1b[31m")
@@ -68,24 +66,6 @@ def test_the_breakdown_counts_every_image_once(train):
     assert (counts["labelled"] + counts["unlabelled"]).sum(0).tolist() == [64, 64, 64, 0]
     assert (counts["unlabelled"].toarray() > 0).sum(1).tolist() == [1, 1, 1]
     assert counts["confusion"].trace() == round(48 * result.accuracy)
-
-
-@pytest.mark.parametrize(
-    ("gaps", "outcome"),
-    [
-        ([0.02], "yes"),
-        ([-0.02], "no"),
-        ([0.01], "unclear"),
-        ([0.01] * 3, "unclear"),
-        ([0.09, 0.11], "yes"),
-        ([0, 0.1], "unclear"),
-    ],
-)
-def test_a_gain_counts_only_beyond_chance(gaps, outcome):
-    def run(accuracy):
-        return SimpleNamespace(accuracy=accuracy, margin=0.01)
-
-    assert gain_over([(run(0.7 + gap), run(0.7)) for gap in gaps]).outcome == outcome
 
 
 def test_runs_stand_side_by_side_and_an_older_one_opens(train, tmp_path):

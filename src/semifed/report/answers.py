@@ -36,7 +36,7 @@ class Gain(NamedTuple):
     def in_words(self, other: str) -> str:
         side = "above" if self.size >= 0 else "below"
         within = "within" if self.outcome == "unclear" else "beyond"
-        chosen = "test images" + " and seeds" * (self.seeds > 1)
+        chosen = "images" + " and seeds" * (self.seeds > 1)
         return (
             f"{100 * abs(self.size):.1f} points {side} {other}, which is {within} "
             f"the {100 * self.noise:.1f} that the choice of {chosen} could explain"
@@ -44,7 +44,7 @@ class Gain(NamedTuple):
 
 
 def gain_over(pairs: Sequence[tuple[Run, Run]]) -> Gain:
-    """Its noise is that of the test images, and two standard errors of the seeds."""
+    """Its noise is that of the held-out images, and two standard errors of the seeds."""
     gaps = [run.accuracy - other.accuracy for run, other in pairs]
     of_seeds = 2 * stdev(gaps) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0
     return Gain(fmean(gaps), math.hypot(of_seeds, *(run.margin for run in pairs[0])), len(gaps))
@@ -129,13 +129,22 @@ def _leader(rows: list[Row]) -> str:
         f"The best is {best.name}, which is right on {best.mean:.1%} of {summary['images']:,} "
         f"held-out {summary['scored_on']} images, {runs}."
     )
-    if others and (pairs := _paired(best, others[0])):
-        words += f" That is {gain_over(pairs).in_words(others[0].name)}."
+    second = next((row for row in others if row.split == best.split), None)
+    if second and (pairs := _paired(best, second)):
+        words += f" That is {gain_over(pairs).in_words(second.name)}."
     return words
 
 
 def _paired(row: Row, other: Row) -> list[tuple[Run, Run]]:
     return [(run, other.runs[seed]) for seed, run in row.runs.items() if seed in other.runs]
+
+
+def _verdict(outcomes: Sequence[Outcome]) -> tuple[Outcome, str]:
+    if len(set(outcomes)) == 1:
+        return outcomes[0], f"{_OPENINGS[outcomes[0]]}."
+    gains, losses = (outcomes.count(outcome) or "none" for outcome in ("yes", "no"))
+    tally = f"of {len(outcomes)} comparisons, {gains} showed a clear gain and {losses} a clear loss"
+    return ("unclear", f"It depends: {tally}.") if "yes" in outcomes else ("no", f"No: {tally}.")
 
 
 def _comparisons(question: str, rivals: Sequence[tuple[Row, Row | None]]) -> Iterator[Answer]:
@@ -146,15 +155,6 @@ def _comparisons(question: str, rivals: Sequence[tuple[Row, Row | None]]) -> Ite
     ]
     if not gains:
         return
-    outcomes = [gain.outcome for *_, gain in gains]
-    outcome, opening = outcomes[0], f"{_OPENINGS[outcomes[0]]}."
-    if len(set(outcomes)) > 1:
-        outcome, opening = (
-            "unclear",
-            (
-                f"It depends: of {len(gains)} comparisons, {outcomes.count('yes')} show a clear "
-                f"gain and {outcomes.count('no')} a clear loss."
-            ),
-        )
+    outcome, opening = _verdict([gain.outcome for *_, gain in gains])
     each = [f"{row.name} is {gain.in_words(other.case)}." for row, other, gain in gains]
     yield Answer(question, outcome, [opening, *each * (len(each) <= MOST_COMPARISONS)])

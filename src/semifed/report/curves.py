@@ -89,6 +89,7 @@ def study_curves(rows: list[Row]) -> Iterator[Plot]:
     for index, (setting, group) in enumerate(list(groups.items())[:MOST_PLOTS]):
         shown = sorted(group, key=lambda row: -row.mean)[:MOST_CURVES]
         caption = "Each line is the mean over seeds; its band runs from the lowest to the highest."
+        caption = caption if any(len(row.runs) > 1 for row in shown) else "Each line is one run."
         caption += f" Only the best {MOST_CURVES} are drawn." * (len(shown) < len(group))
         svg = _draw_rows([row for row in group if row in shown], setting)
         title = f"Learning, at {setting}" if setting else "Learning"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 from semifed.report.facts import Run
 from semifed.runs.study import Study
@@ -57,6 +58,11 @@ class Row:
             other.variation.get(key, value) == value for key, value in self.variation.items()
         )
 
+    @property
+    def split(self) -> dict[str, Any]:
+        """The settings that decide who holds which images and labels."""
+        return self.first.config.model_dump(include=_SPLIT)
+
 
 def rows_of(study: Study, folder: Path) -> list[Row]:
     gathered: dict[str, Row] = {}
@@ -75,18 +81,17 @@ def rows_of(study: Study, folder: Path) -> list[Row]:
 
 
 def beside(row: Row, rows: list[Row], methods: set[str]) -> Row | None:
-    """The first row that has just these methods, on the same split."""
-    for other in rows:
-        if (
-            row.runs
-            and other.runs
-            and other.first.methods == methods
-            and row.can_stand_beside(other)
-            and row.first.config.model_dump(include=_SPLIT)
-            == other.first.config.model_dump(include=_SPLIT)
-        ):
-            return other
-    return None
+    """The best row that has just these methods, on the same split."""
+    rivals = [
+        other
+        for other in rows
+        if row.runs
+        and other.runs
+        and other.first.methods == methods
+        and row.can_stand_beside(other)
+        and row.split == other.split
+    ]
+    return max(rivals, key=lambda other: other.mean, default=None)
 
 
 def _targets(row: Row, rows: list[Row], given: float | None) -> dict[int, float]:
