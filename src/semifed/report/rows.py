@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -58,7 +59,7 @@ class Row:
             other.variation.get(key, value) == value for key, value in self.variation.items()
         )
 
-    @property
+    @cached_property
     def split(self) -> dict[str, Any]:
         """The settings that decide who holds which images and labels."""
         return self.first.config.model_dump(include=_SPLIT)
