@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from semifed import SemifedError
-from semifed.models import batch_last
+from semifed.models import batch_last, moon_cnn
 from semifed.models.flat import FlatModel
 from semifed.models.frozen import FrozenCopy
 from semifed.models.spec import ModelSpec
@@ -74,6 +74,19 @@ def test_the_batch_last_layer_is_a_convolution_and_a_pooling(channels, height, w
     found, expected = (torch.autograd.grad(maps, inputs, weights) for maps in (ours, usual))
     torch.testing.assert_close(found[1:], expected[1:], atol=1e-3, rtol=1e-4)
     torch.testing.assert_close(found[0][1:], expected[0][1:])
+
+
+@pytest.mark.parametrize(("channels", "side"), [(3, 32), (1, 19), (3, 17)])
+def test_moons_network_is_the_same_in_whole_registers(monkeypatch, channels, side):
+    torch.manual_seed(0)
+    network, images = moon_cnn.moon_cnn(channels, side), torch.randn(5, channels, side, side)
+    inputs, results = (images.requires_grad_(), *network.parameters()), []
+    for padded in (True, False):
+        monkeypatch.setattr(moon_cnn, "HAS_AVX2_ONLY", padded)
+        with torch.no_grad():
+            frozen = network(images)
+        results.append((frozen, *torch.autograd.grad(network(images).square().sum(), inputs)))
+    torch.testing.assert_close(*results)
 
 
 def test_moons_network_is_the_same_in_bfloat16():

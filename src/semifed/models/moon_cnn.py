@@ -1,7 +1,10 @@
 """The small network of MOON's CIFAR-10 experiments."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from semifed.core.errors import SemifedError
@@ -9,11 +12,21 @@ from semifed.models.batch_last import from_images, patches_of, pooled_convolutio
 
 SMALLEST_SIDE = 16
 FEATURES = 84
-FIRST_DENSE_LAYER = 7
+FLATTENING, FIRST_DENSE_LAYER = 6, 7
+HAS_AVX2_ONLY = torch.backends.cpu.get_cpu_capability() == "AVX2"
+FLOATS_IN_AVX2_REGISTER = 8
 
 
 # MOON shows each batch to three models, whose first layers all need the same patches.
 _first_patches = WeakTensorKeyDictionary()
+
+
+def _pooled(maps: Tensor) -> Tensor:
+    if maps.requires_grad:
+        return functional.max_pool2d(maps, 2)
+    # PyTorch's pooling also finds where each maximum was, which takes most of its time.
+    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 class _MoonCnn(nn.Sequential):
@@ -22,6 +35,8 @@ class _MoonCnn(nn.Sequential):
         # Only in bfloat16 are a CPU's matrix products faster than its convolutions.
         if images.is_cpu and torch.is_autocast_enabled("cpu") and not images.requires_grad:
             images, layers = self._convolved(images), layers[FIRST_DENSE_LAYER:]
+        elif images.is_cpu and HAS_AVX2_ONLY and not torch.compiler.is_exporting():
+            images, layers = self._convolved_in_whole_registers(images), layers[FLATTENING:]
         for layer in layers:
             images = layer(images)
         return images
@@ -34,6 +49,16 @@ class _MoonCnn(nn.Sequential):
             _first_patches[images] = images._version, patches
         maps = pooled_convolution(patches, first).relu()
         return pooled_convolution(patches_of(maps, second), second).relu().flatten(0, 2).T
+
+    def _convolved_in_whole_registers(self, images: Tensor) -> Tensor:
+        """Kernels are slow on part of a register, so channels of zeros fill it."""
+        first, second = (layer for layer in self if isinstance(layer, nn.Conv2d))
+        spare = (0, -first.out_channels % FLOATS_IN_AVX2_REGISTER)
+        filters = functional.pad(first.weight, (0, 0) * 3 + spare)
+        bias = functional.pad(cast(Tensor, first.bias), spare)
+        maps = _pooled(functional.conv2d(images, filters, bias)).relu()
+        filters = functional.pad(second.weight, (0, 0) * 2 + spare)
+        return _pooled(functional.conv2d(maps, filters, second.bias)).relu()
 
 
 def moon_cnn(channels: int, side: int) -> nn.Module:
