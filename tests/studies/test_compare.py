@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 
 import semifed
 from semifed import SemifedError
+from semifed.report.rows import Row
+from semifed.report.table import Table
 from semifed.studies.files import overridden, published_in, read_study, study_names
 from semifed.studies.grid import Grid, cells_of
 
@@ -45,6 +47,20 @@ def test_methods_share_the_split_and_the_first_weights(compare):
     assert all(first[name].equal(second[name]) for name in first if name.endswith("weight"))
     first, second = (load_file(folder / "breakdown.safetensors") for folder in folders)
     assert first["labelled"].equal(second["labelled"])
+
+
+def test_a_fully_labelled_bound_is_listed_but_not_looked_at_closely(compare, tmp_path):
+    few = '{name = "few", method = "fedavg", server.lr = 0}'
+    bound = '{name = "bound", method = "fedavg", labels = "all", rounds = 12}'
+    (file := tmp_path / "study.toml").write_text(f"cases = [{few}, {bound}]")
+    study = compare(file)
+    assert study.rows[1]["accuracy"] > study.rows[0]["accuracy"]
+    assert "A closer look at few" in (study.folder / "report.html").read_text()
+
+
+def test_a_papers_figures_keep_their_last_zero():
+    rows = [Row("few", {}, published=61.31), Row("all", {}, published=88.9)]
+    assert [line[-1] for line in Table.of(rows).lines] == ["Paper", "61.31", "88.90"]
 
 
 def test_rounds_and_bytes_are_counted_to_the_target(compare):

@@ -44,7 +44,12 @@ def figures(row: Row) -> dict[str, Any]:
     }
 
 
-def _in_words(row: Row) -> dict[str, str]:
+def _decimals(rows: Sequence[Row]) -> int:
+    """As many as the paper printed, which a number forgets where the last is 0."""
+    return max((len(f"{row.published or 0:g}".partition(".")[2]) for row in rows), default=0)
+
+
+def _in_words(row: Row, decimals: int) -> dict[str, str]:
     own = figures(row)
     words = {"Runs": str(own["runs"]) + f" of {row.planned}" * (own["runs"] < row.planned)}
     words["Runs"] += f", {row.diverged} diverged" * bool(row.diverged)
@@ -53,7 +58,7 @@ def _in_words(row: Row) -> dict[str, str]:
         words["Accuracy, %"] = f"{100 * row.mean:.1f}{spread}"
         words["Time"] = str(timedelta(seconds=round(own["seconds"])))
     if row.published is not None:
-        words["Paper"] = f"{row.published:g}"
+        words["Paper"] = f"{row.published:.{decimals}f}"
     if own["target"] is not None:
         words |= {"Target": f"{100 * own['target']:.1f}", "Rounds to it": "never"}
     if reached := own["reached_target"]:
@@ -77,7 +82,8 @@ class Table:
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
-        varied, worded = _varied(rows), list(map(_in_words, rows))
+        varied, decimals = _varied(rows), _decimals(rows)
+        worded = [_in_words(row, decimals) for row in rows]
         heads = ["Runs", "Accuracy, %", "Paper", "Target", "Rounds to it", "Sent by then", "Time"]
         heads = [head for head in heads if any(head in words for words in worded)]
         lines = [["Method", *varied, *heads]] + [
