@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 from semifed.core.errors import counted
 from semifed.data.findings import FLATTERS
 from semifed.report.facts import Run
-from semifed.report.rows import Row, beside
+from semifed.report.rows import Row, beside, ranked
 
 Outcome = Literal["yes", "no", "unclear", "plain"]
 _OPENINGS = {"yes": "Yes", "no": "No", "unclear": "Not clearly"}
 UNLABELLED = "Did the unlabelled images help?"
 FEDERATING = "Did federating beat each site alone?"
+BOTH = "Did the unlabelled images and the federation help?"
 MOST_COMPARISONS = 8
 
 
@@ -63,10 +64,9 @@ def about_run(run: Run) -> Iterator[Answer]:
             words = gain.in_words(f"{rival} ({other.accuracy:.1%})")
             yield Answer(question, gain.outcome, [f"{_OPENINGS[gain.outcome]}. It is {words}."])
     if not run.baselines and "labelled" in run.breakdown.counts:
+        question = BOTH if "labels-only" in questions else FEDERATING
         yield Answer(
-            "Did the unlabelled images and the federation help?",
-            "plain",
-            ["This run did not measure that. One with --baselines does."],
+            question, "plain", ["This run did not measure that. One with --baselines does."]
         )
 
 
@@ -121,17 +121,20 @@ def about_study(rows: list[Row]) -> Iterator[Answer]:
 def _leader(rows: list[Row]) -> str:
     if len({(row.first.config.data, row.first.summary["scored_on"]) for row in rows}) > 1:
         return "These runs were scored on different images, so they cannot be ranked."
-    best, *others = sorted(rows, key=lambda row: -row.mean)
+    best, *others = ranked(rows)
+    bound = next((r for r in others if r.first.has_unlabelled != best.first.has_unlabelled), None)
     runs = "in one run" if len(best.runs) == 1 else f"as the mean of {len(best.runs)} seeds"
     runs += f", leaving out {best.diverged} that diverged" * bool(best.diverged)
     summary = best.first.summary
     words = (
-        f"The best is {best.name}, which is right on {best.mean:.1%} of {summary['images']:,} "
-        f"held-out {summary['scored_on']} images, {runs}."
+        f"The best {'with few labels ' * bool(bound)}is {best.name}, which is right on "
+        f"{best.mean:.1%} of {summary['images']:,} held-out {summary['scored_on']} images, {runs}."
     )
     second = next((row for row in others if row.split == best.split), None)
     if second and (pairs := _paired(best, second)):
         words += f" That is {gain_over(pairs).in_words(second.name)}."
+    if bound:
+        words += f" With every label, {bound.name} reaches {bound.mean:.1%}."
     return words
 
 

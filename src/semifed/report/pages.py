@@ -16,7 +16,7 @@ from semifed.recipes.config import Config
 from semifed.report import answers, curves, maps
 from semifed.report.canvas import Plot
 from semifed.report.facts import Run
-from semifed.report.rows import Row
+from semifed.report.rows import Row, ranked
 from semifed.report.table import Table
 from semifed.runs.folder import read_json
 
@@ -120,8 +120,7 @@ def write_run_page(run: Run, out: Path | None = None, mistakes: Sequence[Any] = 
 def write_study_page(title: str, rows: list[Row], out: Path, plot_folder: Path | None) -> Path:
     """It looks closely at one run of the best row. Every run has such a page of its own."""
     finished = [row for row in rows if row.runs]
-    # A row that has every label is only a bound for those that have few.
-    best = max(finished, key=lambda row: (row.first.has_unlabelled, row.mean), default=None)
+    best = next(iter(ranked(rows)), None)
     overview = list(curves.study_curves(rows))
     runs = [(row, seed, run) for row in finished for seed, run in row.runs.items()]
     each = [[row.name, str(seed), f"{run.accuracy:.2%}"] for row, seed, run in runs]

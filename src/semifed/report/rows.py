@@ -81,6 +81,12 @@ def rows_of(study: Study, folder: Path) -> list[Row]:
     return rows
 
 
+def ranked(rows: list[Row]) -> list[Row]:
+    """The finished ones, best first. One that has every label is only a bound for the others."""
+    finished = (row for row in rows if row.runs)
+    return sorted(finished, key=lambda row: (not row.first.has_unlabelled, -row.mean))
+
+
 def beside(row: Row, rows: list[Row], methods: set[str]) -> Row | None:
     """The best row that has just these methods, on the same split."""
     rivals = [
