@@ -110,8 +110,8 @@ class Federation:
         self.store = StateStore(folder)
         self.transport = LocalTransport(Responder(recipe, self.learner, sites, self.store))
         members = call_roll(self.transport, [site.name for site in sites])
-        flat = self.learner.flat
-        self.server = Server(recipe, flat.weights(), flat.slots, members, self.transport)
+        flat, classes = self.learner.flat, self.learner.model.classes
+        self.server = Server(recipe, flat.weights(), flat.slots, classes, members, self.transport)
         self.rounds = recipe.rounds
 
     def play(self):

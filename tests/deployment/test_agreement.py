@@ -14,10 +14,13 @@ from semifed.deployment.terms import TrainingTerms
 from semifed.transports.remote.packets import Call
 
 
-@pytest.mark.parametrize("method", ["auto", "semifed+moon", "scaffold"])
-def test_sites_give_the_weights_of_the_simulation(threads, method):
-    simulated = simulate(threads.root, method=method)
-    threads.serve(method=method)
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("auto", {}), ("auto", {"teacher.offset_lr": 0.1}), ("semifed+moon", {}), ("scaffold", {})],
+)
+def test_sites_give_the_weights_of_the_simulation(threads, method, settings):
+    simulated = simulate(threads.root, method=method, **settings)
+    threads.serve(method=method, **settings)
     threads.join(*NAMES, share_model="semifed" in method)
     result = threads.result()
     assert same_weights(result, simulated)

@@ -63,7 +63,9 @@ def test_replaying_and_interleaving_change_no_bit(monkeypatch, tmp_path, method,
     monkeypatch.setitem(feed.CHUNK_VALUES, "cpu", 3 * 16 * 8 * 8 * 3)
     monkeypatch.setattr(TapeLane, "recordings", 0)
     sure = {"threshold": 0.3}
-    parts = Method.parse(method).parts({"fixmatch": sure, "sage": sure})
+    parts = Method.parse(method).parts(
+        {"fixmatch": sure, "sage": sure, "teacher": {"offset_lr": 0.1}}
+    )
     client = LocalTraining(
         optimizer=optimizer, momentum=0.9, batch_size=16, unlabelled_batch_size=16
     )

@@ -70,11 +70,10 @@ def test_an_epoch_is_one_pass_over_the_larger_pool_in_use():
     assert Recipe(1, (Consistency(),), local_epochs=2).steps(65, 1000) == 32
 
 
-def test_a_repeated_round_is_harmless(tmp_path):
-    recipe = Recipe(
-        3, (Moon(), Scaffold()), LocalTraining(lr=0.1), ServerStep(momentum=0.5), local_steps=2
-    )
-    server = Federation(recipe, make_sites((8, 0), (9, 0)), tmp_path).server
+@pytest.mark.parametrize("parts", [(Moon(), Scaffold()), (Teacher(start=0, offset_lr=0.1),)])
+def test_a_repeated_round_is_harmless(tmp_path, parts):
+    recipe = Recipe(3, parts, LocalTraining(lr=0.1), ServerStep(momentum=0.5), local_steps=2)
+    server = Federation(recipe, make_sites((8, 20), (9, 20)), tmp_path).server
     server.play_round(1)
     saved = server.snapshot().to_bytes()
     server.mark_checkpointed()

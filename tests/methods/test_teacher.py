@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from semifed import Message, Part
+from semifed import Message, Part, SemifedError
+from semifed.core.part import Round, Update
 from semifed.federation.local_training import LocalTraining
 from semifed.federation.recipe import Recipe
 from semifed.federation.server_step import ServerStep
+from semifed.methods import class_offsets
 from semifed.methods.class_mix import ClassMix
 from semifed.methods.sage import blended_targets
 from semifed.methods.teacher import Teacher, confidence_weights
@@ -66,8 +68,56 @@ def test_a_tiny_site_is_not_convinced_by_repetition():
     assert not mix.skew.any()
 
 
-def test_the_mix_of_classes_stays_at_the_site(tmp_path):
-    recipe = Recipe(2, (Teacher(start=0),), server=ServerStep(average=0.5))
+def test_the_offsets_follow_the_gradient_of_the_classifiers_biases():
+    generator = torch.Generator().manual_seed(0)
+    logits, targets = torch.randn(7, 3, generator=generator), torch.rand(7, 3, generator=generator)
+    biases = torch.zeros(3, requires_grad=True)
+    functional.cross_entropy(logits + biases, targets).backward()
+    assert class_offsets.bias_gradient(logits, targets) == pytest.approx(biases.grad, abs=1e-6)
+
+
+def offsets_after(rounds, gradients_for, scales=(1, 1)):
+    state = Message()
+    for number in range(1, rounds + 1):
+        server = Round(number, rounds, len(scales), None, None, state, classes=2)
+        for gradient, scale in zip(
+            gradients_for(class_offsets.current(server)), scales, strict=True
+        ):
+            class_offsets.absorb(server, Update(None, 0.5, Message({"gradient": gradient}), scale))
+        class_offsets.step(server, 0.05)
+    return class_offsets.current(server)
+
+
+@pytest.mark.parametrize(("leans", "shared"), [((3, 3), 3), ((2, -2), 0), ((-1, -3), -2)])
+def test_the_offsets_cancel_only_the_lean_that_sites_share(leans, shared):
+    def gradients(offsets):
+        targets = [(torch.tensor([[lean, 0.0]]) - offsets).softmax(1) for lean in leans]
+        return [class_offsets.bias_gradient(torch.zeros(1, 2), target) for target in targets]
+
+    first, second = offsets_after(100, gradients)
+    assert first - second == pytest.approx(shared, abs=0.15)
+
+
+def test_a_site_with_few_unlabelled_images_has_little_say_in_the_offsets():
+    gradients = torch.tensor([-0.1, 0.1]), torch.tensor([0.5, -0.5])
+    assert offsets_after(1, lambda _: gradients, scales=(1.9, 0.1))[0] > 0
+
+
+@pytest.mark.parametrize("faulty", [torch.ones(3), torch.ones(1, 2), torch.full((2,), 3e38)])
+def test_a_faulty_gradient_cannot_break_the_offsets(faulty):
+    offsets = offsets_after(3, lambda _: (torch.tensor([0.1, -0.1]), faulty))
+    assert offsets.shape == (2,)
+    assert 0 < offsets.abs().max() < 0.5
+
+
+def test_offsets_are_refused_beside_a_robust_average(train):
+    with pytest.raises(SemifedError, match="offsets follow a plain mean"):
+        train(**{"teacher.offset_lr": 0.1, "server.combine": "median"})
+
+
+@pytest.mark.parametrize(("offset_lr", "sent"), [(0, {}), (0.1, {"parts/teacher/gradient": (3,)})])
+def test_the_mix_of_classes_stays_at_the_site(tmp_path, offset_lr, sent):
+    recipe = Recipe(2, (Teacher(start=0, offset_lr=offset_lr),), server=ServerStep(average=0.5))
     federation = Federation(recipe, make_sites((9, 30), (9, 30)), tmp_path)
     exchange, replies = federation.transport.exchange, []
 
@@ -81,7 +131,8 @@ def test_the_mix_of_classes_stays_at_the_site(tmp_path):
     assert federation.state_of("site-0").tensors["teacher/counts"].sum() > 30
     assert len(replies) == 4
     for reply in replies:
-        assert {name.split("/")[0] for name in reply.tensors} == {"model"}
+        shapes = {name: tensor.shape for name, tensor in reply.tensors.items()}
+        assert {name: shapes[name] for name in shapes if not name.startswith("model/")} == sent
         assert reply.values.keys() == {"means", "pseudo_labels", "state_saved"}
         assert reply.values["pseudo_labels"]["pseudo_labels"][0] == 30
 

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from semifed import Config
+from semifed.methods.teacher import Teacher
 from semifed.models.spec import ModelSpec
 from semifed.recipes import styles
 from semifed.recipes.defaults import with_defaults
@@ -80,7 +81,7 @@ def test_a_small_budget_goes_mostly_to_the_labels():
         return chosen(pools, effort=effort).part_sections["teacher"].get("start", 0.3)
 
     assert start(TEN_SITES, 0.05) == 0.8
-    assert 0.8 > start(TEN_SITES, 0.09) > start(TEN_SITES, 1) == 0.3
+    assert 0.8 > start(TEN_SITES, 0.09) > start(TEN_SITES, 0.2) == 0.3 > start(TEN_SITES, 1)
     assert start([(40, 4960)] * 10, 0.05) == 0.3
 
 
@@ -96,3 +97,19 @@ def test_a_small_budget_goes_mostly_to_the_labels():
 )
 def test_statistics_are_fixed_only_once_the_servers_steps_are_short(server, share):
     assert chosen(server=server).client.batch_statistics == share
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_offsets"),
+    [
+        *(({"effort": effort}, True) for effort in (0.3, 0.5, 1, 10)),
+        ({"effort": 0.12}, False),
+        ({"rounds": 50}, False),
+        ({"teacher": {"offset_lr": 0}}, False),
+        ({"server": {"combine": "median"}}, False),
+    ],
+)
+def test_the_student_learns_a_sites_lean_only_with_offsets(settings, has_offsets):
+    teacher = Teacher(**chosen(**settings).part_sections["teacher"])
+    assert bool(teacher.offset_lr) == has_offsets
+    assert has_offsets or teacher.adjust >= teacher.prior

@@ -132,6 +132,8 @@ class Update(NamedTuple):
     """The client's weight in the average, as a share of all clients', sampled or not."""
     message: Message
     """This part's outbox."""
+    unlabelled_scale: float = 1.0
+    """The factor that the client gave its losses on unlabelled images."""
 
 
 @dataclass
@@ -152,6 +154,7 @@ class Round:
     """The sum of all clients' weights, which changes when a real site joins late."""
     named: Callable[[Weights], Mapping[str, Tensor]] = lambda weights: {}
     """Views of any weights' parameters, named and shaped as in the network."""
+    classes: int = 0
 
 
 class Part(Settings):

@@ -52,7 +52,9 @@ class Training:
         start = self._flat.weights()
         alone: list[Mapping[str, Member]] = [{name: self._members[name]} for name in plan.solo]
         self._servers = [
-            Server(plan.recipe, start, self._flat.slots, members, transport)
+            Server(
+                plan.recipe, start, self._flat.slots, plan.trained_part.classes, members, transport
+            )
             for members in alone or [self._members]
         ]
         self._journal = Journal(folder, self._servers, plan.config.checkpoint_seconds)

@@ -21,6 +21,7 @@ class Server:
         recipe: Recipe,
         start: Weights,
         slots: Sequence[Slot],
+        classes: int,
         members: Mapping[str, Member],
         transport: Transport,
     ) -> None:
@@ -31,6 +32,7 @@ class Server:
         self._checkpointed_versions: dict[str, str] = {}
         self._recipe = recipe
         self._slots = slots
+        self._classes = classes
         self._transport = transport
         self._optimiser_state = Message()
         self._part_states = {part.name: Message() for part in recipe.parts}
@@ -50,6 +52,7 @@ class Server:
                 self._part_states[part.name],
                 total_weight=self.roster.total_weight,
                 named=lambda weights: by_name(weights.parameters, self._slots),
+                classes=self._classes,
             )
             for part in recipe.parts
         }
@@ -90,11 +93,10 @@ class Server:
                 )
             log.trained.append(client)
             mean.add(weights, self.roster.weight(client))
+            share, (_, scale) = self.roster.share(client), self.roster.scales(client)
             for part in recipe.parts:
-                update = Update(
-                    weights, self.roster.share(client), reply.section(f"parts/{part.name}")
-                )
-                part.absorb(views[part.name], update)
+                outbox = reply.section(f"parts/{part.name}")
+                part.absorb(views[part.name], Update(weights, share, outbox, scale))
         if log.trained:
             self.model = recipe.server.apply(
                 self.model, mean.change(), self._optimiser_state, self._slots, number, recipe.rounds

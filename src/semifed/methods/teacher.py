@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from semifed.core.message import Message, Weights
-from semifed.core.part import Part, Pools, Round, Step, Turn
+from semifed.core.part import Part, Pools, Round, Step, Turn, Update
 from semifed.core.settings import Count, Decay, NonNegative, Positive, Share
+from semifed.methods import class_offsets
 from semifed.methods.class_mix import ClassMix
 
 
@@ -42,6 +43,8 @@ class Teacher(Part):
     """And divided by this power of the sample's departure from that mix."""
     adjust: Share = 0.5
     """The power of that mix by which the student's probabilities are multiplied in the loss."""
+    offset_lr: NonNegative = 0.0
+    """The step of the offsets, which cancel whatever the targets favour at every site."""
     doubt: NonNegative = 0.5
     """How fast an image's weight falls once its confidence is below the sample's mean."""
     temperature: Positive = 0.5
@@ -52,8 +55,10 @@ class Teacher(Part):
     """Label smoothing of the pseudo-labels."""
 
     def broadcast(self, server: Round) -> Message:
-        has_begun = server.number > self.start * server.rounds
-        return server.average.as_message("model") if has_begun else Message()
+        if server.number <= self.start * server.rounds:
+            return Message()
+        offsets = {"offsets": class_offsets.current(server)} if self.offset_lr else {}
+        return server.average.as_message("model") | Message(offsets)
 
     def select(self, turn: Turn, pools: Pools) -> Pools:
         if not turn.inbox:
@@ -62,10 +67,7 @@ class Teacher(Part):
             return pools
         wanted = math.ceil(turn.unlabelled_draws / self.keep)
         sample = pools.unlabelled[turn.sample(len(pools.unlabelled), wanted)]
-        scores = self._joint_opinion(turn, sample)
-        mix = ClassMix.updated(turn.state, scores, len(pools.unlabelled))
-        turn.scratch["adjustment"] = (self.adjust * mix.skew).to(turn.trainee.parameters.device)
-        scores = mix.corrected(scores, self.prior, self.debias)
+        scores = self._for_this_site(turn, self._joint_opinion(turn, sample), len(pools.unlabelled))
 
         confidence, labels = scores.softmax(1).max(1)
         weights = confidence_weights(confidence, self.doubt)
@@ -90,8 +92,32 @@ class Teacher(Part):
             scores[doubtful] = scores[doubtful].lerp(second, turn.round / turn.rounds / 2)
         return scores
 
+    def _for_this_site(self, turn: Turn, scores: Tensor, pool: int) -> Tensor:
+        """Corrects the teacher's scores for skew, and prepares the student's correction."""
+        mix = ClassMix.updated(turn.state, scores, pool)
+        adjustment = (self.adjust * mix.skew).to(turn.trainee.parameters.device)
+        turn.scratch["adjustment"] = adjustment
+        scores = mix.corrected(scores, self.prior, self.debias)
+        if not self.offset_lr:
+            return scores
+        turn.scratch.update(total=torch.zeros_like(adjustment), steps=adjustment.new_zeros(()))
+        return scores - self.temperature * turn.inbox.tensors["offsets"]
+
     def loss(self, turn: Turn, step: Step) -> Tensor | None:
         if step.targets is None:
             return None
         logits = step.outputs["strong"].logits + turn.scratch["adjustment"]
+        if self.offset_lr:
+            turn.scratch["total"] += class_offsets.bias_gradient(logits, step.targets)
+            turn.scratch["steps"] += 1
         return self.weight * step.unlabelled_scale * functional.cross_entropy(logits, step.targets)
+
+    def finish(self, turn: Turn) -> None:
+        if "total" in turn.scratch:
+            turn.outbox.tensors["gradient"] = (turn.scratch["total"] / turn.scratch["steps"]).cpu()
+
+    def absorb(self, server: Round, update: Update) -> None:
+        class_offsets.absorb(server, update)
+
+    def refine(self, server: Round, model: Weights) -> None:
+        class_offsets.step(server, self.offset_lr)

@@ -17,6 +17,8 @@ PASSES_FOR_LIGHT, PASSES_FOR_FULL = 12, 60
 # A run that could show the labels only this often has little to spare for a teacher.
 PASSES_FOR_LATEST_START, PASSES_FOR_USUAL_START = 20, 40
 LATEST_START = 0.8
+# The offsets need many rounds to settle, and a site's mix tells only over many passes.
+PASSES_FOR_OFFSETS, ROUNDS_FOR_OFFSETS = 4, 150
 # With fixed statistics, Muon's steps were stable at 0.09 and wrecked the model at 0.13.
 LONGEST_STEP_ON_FIXED_STATISTICS = 0.06
 THRESHOLDED = ("fixmatch", "sage")
@@ -109,6 +111,15 @@ def _late_start(config: Config, situation: Situation) -> dict[str, Any]:
     return {"start": round(float(np.interp(passes, *ends)), 2)}
 
 
+def _long_run(config: Config, situation: Situation) -> dict[str, Any]:
+    _, passes = passes_over_pools(config, situation)
+    is_long = passes >= PASSES_FOR_OFFSETS and (config.rounds or 1) >= ROUNDS_FOR_OFFSETS
+    # Without the offsets, these settings would starve a rare class.
+    has_offsets = config.part_sections.get("teacher", {}).get("offset_lr") != 0
+    is_allowed = has_offsets and config.server.combine == "mean"
+    return styles.LONG_RUN_TEACHER if is_long and is_allowed and situation.style.grows else {}
+
+
 def _parts(config: Config, situation: Situation) -> dict[str, Any]:
     spec, sections = situation.spec, {}
     if situation.has("vote"):
@@ -123,7 +134,9 @@ def _parts(config: Config, situation: Situation) -> dict[str, Any]:
                 f"{config.rounds} rounds are too few for {len(thresholds)} vote.thresholds."
             )
     if situation.has("teacher") and situation.totals[1]:
-        sections["teacher"] = situation.style.teacher | _late_start(config, situation)
+        sections["teacher"] = (
+            situation.style.teacher | _long_run(config, situation) | _late_start(config, situation)
+        )
     if config.client.label_smoothing:
         # A model trained on smoothed labels hardly ever reaches the papers' thresholds.
         threshold = round(max(0, 0.95 - 1.5 * config.client.label_smoothing), 3)

@@ -52,6 +52,11 @@ and with labels alone, that view has one operation, a `magnitude` of 0.7 and a `
 the run makes 60 passes. `teacher.start` rises from 0.3 to 0.8 as the whole budget shrinks from 40
 passes over the labelled images to 20. BatchNorm's statistics are fixed once Muon's linear schedule
 has fallen to a rate of 0.06, which makes `client.batch_statistics` 0.73, and never under 0.5.
+
+A run of `compact` with 150 rounds or more, and four passes or more over its unlabelled images, gets
+the teacher's [offsets](methods.md#the-teacher-auto): `offset_lr=0.15`, with `start=0.12`,
+`prior=0.8` and `adjust=0`. With `teacher.offset_lr=0`, or a `server.combine` other than `mean`, it
+gets none of the four.
 """
 
 

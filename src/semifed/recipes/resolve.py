@@ -7,6 +7,7 @@ from semifed.federation.recipe import Recipe
 from semifed.methods.fedprox import FedProx
 from semifed.methods.moon import Moon
 from semifed.methods.scaffold import Scaffold
+from semifed.methods.teacher import Teacher
 from semifed.methods.vote import Vote
 from semifed.models.spec import BUILT_IN
 from semifed.recipes.config import Config
@@ -70,6 +71,11 @@ def _check(recipe: Recipe, clients: float) -> None:
             raise SemifedError(
                 "SCAFFOLD's control is a plain mean, through which one client could still steer "
                 "the rest. Leave out scaffold, or server.combine."
+            )
+        if isinstance(part, Teacher) and part.offset_lr and recipe.server.combine != "mean":
+            raise SemifedError(
+                "The teacher's offsets follow a plain mean, through which one client could still "
+                "steer the rest. Leave out teacher.offset_lr, or server.combine."
             )
         if isinstance(part, FedProx) and recipe.local_steps == 1:
             raise SemifedError(

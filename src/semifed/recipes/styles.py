@@ -19,6 +19,8 @@ LEADING_CLIENT = {
 PROBING_CLIENT = {"lr": 0.04}
 ADAMW_CLIENT = {"lr": 1e-3, "schedule": "cosine"}
 LIGHT_AUGMENTATION = {"operations": 1, "magnitude": 0.7, "cutout": 0.4}
+# An image's site hints at its class. With offsets, the student can safely learn from that.
+LONG_RUN_TEACHER = {"start": 0.12, "prior": 0.8, "adjust": 0.0, "offset_lr": 0.15}
 SERVERS: dict[str, Section] = {
     "sgd": {},
     "adam": {"lr": 0.005, "momentum": 0.7, "schedule": "linear", "average": 0.9},
