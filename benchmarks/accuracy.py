@@ -44,7 +44,7 @@ PAIRS = {
 ABLATIONS = {
     "nothing": "",
     "labels-only": "--method fedavg",
-    "skew": "--set teacher.prior=0 --set teacher.debias=0",
+    "skew": "--set teacher.prior=0 --set teacher.adjust=0 --set teacher.debias=0",
     "offsets": "--set teacher.offset_lr=0",
     "agreement": "--set teacher.second_opinions=0",
     "weights": "--set teacher.doubt=0",
