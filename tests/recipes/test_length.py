@@ -31,9 +31,9 @@ def labelled_images(config, sites=10):
     st.floats(0.001, 1000),
     st.sampled_from(["auto", "fedavg", "semifed+moon", "sage", "scaffold"]),
 )
-def test_any_federation_gets_a_schedule_within_300_rounds(pools, effort, method):
+def test_any_federation_gets_a_schedule_of_bounded_rounds(pools, effort, method):
     config = chosen([(1, 0), *pools], effort=effort, method=method)
-    assert 1 <= config.rounds <= 300
+    assert 1 <= config.rounds <= round(300 * max(1, effort) ** 0.5)
     assert config.client.unlabelled_batch_size <= 256
     assert config.local_steps >= (2 if method in ("semifed+moon", "scaffold") else 1)
 
@@ -48,6 +48,12 @@ def test_more_effort_widens_the_network():
     widths = [compact_width(effort) for effort in (0.01, 1, 10, 100, 10_000)]
     assert widths == sorted(widths)
     assert widths[0] < widths[2] < widths[3] <= 256
+
+
+def test_more_effort_buys_rounds_before_local_steps():
+    usual, more = chosen(), chosen(effort=10)
+    assert more.rounds > 2 * usual.rounds
+    assert more.local_steps == usual.local_steps == 1
 
 
 def test_the_labelled_batch_is_as_large_wherever_the_labels_are():

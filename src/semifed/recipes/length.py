@@ -103,7 +103,8 @@ def _most_rounds(config: Config, situation: Situation, work: float) -> int:
     if not situation.style.grows:
         return most
     share = _budget(config, situation, work) / work / WORK_FOR_ALL_ROUNDS
-    return max(fewest, round(most * min(1, math.sqrt(share))))
+    # More local steps only enlarge the batch of a server's step, so more effort adds rounds too.
+    return max(fewest, round(most * math.sqrt(min(share, max(1, config.effort)))))
 
 
 def batches(config: Config, situation: Situation) -> dict[str, Any]:

@@ -45,7 +45,8 @@ trains on unlabelled batches, and `augment.shift` is a sixteenth of the image's 
 SAGE's thresholds are lowered by 1.5 times `client.label_smoothing`.
 
 `compact` spends its budget within 300 rounds: first on batches of up to 256 images, then on more
-local steps. Its `width` grows with the fourth root of `effort`. Under `auto` a round draws four
+local steps. Above an `effort` of 1, that limit on the rounds grows with its square root.
+The `width` grows with the fourth root of `effort`. Under `auto` a round draws four
 unlabelled images for each labelled one, wherever the labels are. Augmentation follows the passes
 over the images. From 12 passes over the labelled ones, they get the strong view too. Under `auto`
 and with labels alone, that view has one operation, a `magnitude` of 0.7 and a `cutout` of 0.4 until
