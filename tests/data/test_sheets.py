@@ -257,3 +257,11 @@ def test_a_test_folder_counts_where_the_split_is_blank_and_shared_groups_are_nam
     assert found["splits"]["test"]["images"] == 2
     assert any("share 1 group" in w and w.endswith("p2.") for w in found["warnings"])
     assert "No label in labels.csv is z, which --unlabelled names." in found["warnings"]
+
+
+def test_a_line_break_in_a_cell_does_not_count_against_the_limit_on_rows(folder, monkeypatch):
+    monkeypatch.setattr("semifed.data.tables.MAX_IMAGES", len(ROWS))
+    noted = [[*row, "two\nlines"] for row in ROWS]
+    assert labels_in(sheet(folder, as_text(noted))) == CLEAN
+    with pytest.raises(SemifedError, match="limit of 5 rows"):
+        inspect(sheet(folder, as_text([*noted, noted[-1]])))

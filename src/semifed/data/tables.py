@@ -38,10 +38,7 @@ class Reading:
         number = 0
         try:
             for number, row in enumerate(self._rows, 1):
-                if number > MAX_IMAGES:
-                    raise SemifedError(
-                        f"'{self.path}' has more than the limit of {MAX_IMAGES:,} rows."
-                    )
+                _refuse_if_long(number, self.path)
                 if any(cells := [_unescape(cell.strip()) for cell in row[:MAX_COLUMNS]]):
                     yield number, cells
         except csv.Error as error:
@@ -70,12 +67,20 @@ def _refuse_if_large(size: int, path: Path) -> None:
         )
 
 
+def _refuse_if_long(rows: int, path: Path) -> None:
+    if rows > MAX_IMAGES:
+        raise SemifedError(f"'{path}' has more than the limit of {MAX_IMAGES:,} rows.")
+
+
 def readings(path: Path, encoding: str | None = None) -> list[Reading]:
     """Every way to read `path`. The right one is that whose cells name the images."""
     _refuse_if_large(path.stat().st_size, path)
     if path.suffix.lower() == ".xlsx":
         return _worksheets(path)
     lines = io.StringIO(_decode(path, encoding).removeprefix("\ufeff"), newline="").readlines()
+    # Before any row is looked up, which is slow. A line that ends inside quotes ends no row.
+    quotes = itertools.accumulate(line.count('"') for line in lines)
+    _refuse_if_long(sum(count % 2 == 0 for count in quotes), path)
     return [
         Reading(path, csv.reader(lines, delimiter=d, skipinitialspace=True, strict=True), d)
         for d in DELIMITERS
