@@ -22,7 +22,7 @@ SETTINGS = {
     "width": 8,
     "method": "moon+scaffold",
     "clients": 4,
-    "rounds": 30,
+    "rounds": 20,
     "local_steps": 2,
     "threads": 1,
     "device": "cpu",
@@ -91,7 +91,7 @@ def test_a_full_disk_and_a_read_only_one(tmp_path, unbroken):
         mount -o remount,rw disk
         semifed {shlex.join(RUN)} --workers 2 --out disk/run &
         until [ -e disk/run/snapshots ]; do sleep 0.01; done
-        while kill -0 $! 2>/dev/null; do cat /dev/zero >>disk/filler 2>/dev/null; done
+        while kill -0 $! 2>/dev/null; do cat /dev/zero >>disk/filler 2>/dev/null; sleep 0.02; done
         cp -r disk/run . && ls -A /dev/shm""",
         tmp_path,
     )

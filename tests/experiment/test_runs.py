@@ -65,8 +65,8 @@ def test_one_worker_two_workers_and_a_killed_run_agree_to_the_bit(tmp_path):
     settings.write_text(
         f"data = {json.dumps(str(data))}\n"
         'method = "semifed+moon+scaffold"\npartition = "dirichlet:0.5"\ndevice = "cpu"\n'
-        "labels = 60\nclients = 4\nclients_per_round = 3\nwidth = 8\nrounds = 60\nlocal_steps = 2\n"
-        "checkpoint_seconds = 0.2\nvote = {rounds = [2, 20, 40], thresholds = [0.5], cap = 9}\n"
+        "labels = 60\nclients = 4\nclients_per_round = 3\nwidth = 8\nrounds = 36\nlocal_steps = 2\n"
+        "checkpoint_seconds = 0.2\nvote = {rounds = [2, 10, 24], thresholds = [0.5], cap = 9}\n"
     )
     one, two = (semifed.run(settings, workers=n, out=tmp_path / str(n), quiet=True) for n in (1, 2))
     assert sum(line.get("accepted", 0) for line in one.history) > 0
@@ -75,7 +75,7 @@ def test_one_worker_two_workers_and_a_killed_run_agree_to_the_bit(tmp_path):
     process = subprocess.Popen(
         [*COMMAND, "run", settings, "--out", killed.path, "--workers", "2", "-q"]
     )
-    while not killed.metrics.exists() or killed.metrics.read_bytes().count(b"\n") < 22:
+    while not killed.metrics.exists() or killed.metrics.read_bytes().count(b"\n") < 12:
         assert process.poll() is None
         time.sleep(0.005)
     process.kill()

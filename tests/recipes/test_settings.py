@@ -134,7 +134,13 @@ def test_a_preset_serves_its_baselines_too():
     assert (part.name, part.mu) == ("fedprox", 0.001)
 
 
-VARIANTS = ("semifed-cifar10-iid", "semifed-svhn", "moon-cifar100", "moon-cifar100-50-clients")
+VARIANTS = (
+    "semifed-cifar10-iid",
+    "semifed-svhn",
+    "moon-cifar100",
+    "moon-cifar100-50-clients",
+    "moon-tiny-imagenet",
+)
 
 
 @pytest.mark.parametrize(
