@@ -52,7 +52,7 @@ def under_way(folder):
 def assert_goes_on(folder, unbroken):
     resumed = semifed.resume(folder, workers=1, quiet=True)
     assert same_weights(resumed, unbroken)
-    assert [line["round"] for line in resumed.history] == list(range(1, 31))
+    assert [line["round"] for line in resumed.history] == list(range(1, SETTINGS["rounds"] + 1))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
