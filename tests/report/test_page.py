@@ -68,6 +68,20 @@ def test_the_breakdown_counts_every_image_once(train):
     assert counts["confusion"].trace() == round(48 * result.accuracy)
 
 
+def test_a_test_set_that_the_sites_share_is_not_shown_as_one_more(train):
+    data = semifed.Data(toy_images(), test=toy_images(30, seed=1), sites=["north", "south"] * 120)
+    result = train(data=data, clients=2, rounds=1, report=True)
+    page = (result.folder / "report.html").read_text()
+    assert "2 simulated sites" in page
+    assert "(no site)" not in page
+    bars = set(ElementTree.parse(result.folder / "plots/sites.svg").getroot().itertext())
+    assert {"north", "south"} <= bars
+    # The count that a run of 0.2.0 stored.
+    assert train(data=data, clients=3, rounds=1).accuracy == result.accuracy
+    with pytest.raises(semifed.SemifedError, match="names 2 sites, so --clients 4"):
+        train(data=data, clients=4)
+
+
 def test_runs_stand_side_by_side_and_an_older_one_opens(train, tmp_path):
     older = next((REPOSITORY / "tests/runs/released").rglob("summary.json")).parent
     newer = train(data=toy_images(classes=2), method="semifed").folder

@@ -12,10 +12,9 @@ from semifed.data import partition as deal
 from semifed.data.catalogue import Catalogue, Split, index_names
 from semifed.data.holdout import stratified_sample
 from semifed.data.partition import DirichletRule, Partition
-from semifed.data.site import UNLABELLED, HoldOut, Indices, Site
+from semifed.data.site import NO_SITE, UNLABELLED, HoldOut, Indices, Site
 
 SERVER = "server"
-NO_SITE = "(no site)"
 # Where the data names no sites, the hold-out is shared among clients in pieces of about this size.
 IMAGES_FOR_A_JUDGE = 500
 HOLD_OUTS: dict[HoldOut, Split] = {"validation": Split.VALIDATION, "test": Split.TEST}

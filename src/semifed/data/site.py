@@ -7,9 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNLABELLED = -1
+NO_SITE = "(no site)"
 
 Indices = NDArray[np.int64]
 HoldOut = Literal["validation", "test"]
+
+
+def is_shared_hold_out(name: str, training_images: int) -> bool:
+    """Held-out images that belong to no site are scored by a client, but it is no site to users."""
+    return name == NO_SITE and not training_images
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def save_final_model(plan: Plan, folder: RunFolder, scores: Verdicts, server: in
 
 def write_breakdown(plan: Plan, folder: RunFolder, scores: Verdicts) -> None:
     judged = Verdict(Scores(), {}, {}) if plan.solo else scores[plan.config.score_on][0]
-    break_down(plan.spec.classes, judged, plan.sites).write(folder.breakdown)
+    break_down(plan.spec.classes, judged, plan.shown_sites).write(folder.breakdown)
 
 
 def details(plan: Plan, scores: Verdicts) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import numpy as np
 from semifed.core.errors import SemifedError
 from semifed.data.catalogue import Catalogue, Split
 from semifed.data.partition import Partition
-from semifed.data.simulate import Layout, make_sites
-from semifed.data.site import UNLABELLED, Site
+from semifed.data.simulate import Layout, make_sites, named_sites
+from semifed.data.site import UNLABELLED, Site, is_shared_hold_out
 from semifed.experiment.dataset import Dataset
 from semifed.recipes.config import Config, count_of
 from semifed.recipes.request import Request
@@ -65,8 +65,12 @@ def deal(request: Request, dataset: Dataset, labels: int) -> list[Site]:
     return sites
 
 
-def with_named_sites(config: Config, sites: int) -> Config:
-    if config.given().get("clients", sites) != sites and not config.preset:
+def with_named_sites(config: Config, catalogue: Catalogue) -> Config:
+    site_of, names = named_sites(catalogue)
+    sizes = np.bincount(site_of[catalogue.rows(Split.TRAIN)], minlength=len(names))
+    sites = len(names) - sum(map(is_shared_hold_out, names, sizes, strict=True))
+    # A stored run may have counted the shared hold-out as a client.
+    if config.given().get("clients", sites) not in (sites, len(names)) and not config.preset:
         raise SemifedError(
             f"The data names {sites} sites, so --clients {config.clients} cannot apply. "
             "Leave it out."

@@ -116,7 +116,7 @@ def _headline(plan: SimulatedPlan, folder: RunFolder) -> str:
     images = sum(len(site.rows) for site in plan.sites)
     labels = sum(site.pool_sizes[0] for site in plan.sites)
     return (
-        f"{config.method} with {config.model}: {counted(len(plan.sites), 'client')}, "
+        f"{config.method} with {config.model}: {counted(len(plan.shown_sites), 'client')}, "
         f"{images:,} images, {labels:,} labels, {len(plan.spec.classes):,} classes.\n"
         f"{counted(plan.recipe.rounds, 'round')} on {config.device} in {config.precision}, "
         f"{counted(config.workers or 1, 'worker')}. Writing to {folder.path}"

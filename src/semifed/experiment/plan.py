@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from semifed.core.errors import some
 from semifed.core.progress import Reporter
-from semifed.data.site import Site
+from semifed.data.site import Site, is_shared_hold_out
 from semifed.experiment.model_choice import model_settings
 from semifed.federation.recipe import Recipe
 from semifed.inference.features import backbone_identity
@@ -32,6 +32,10 @@ class Plan:
     """The clients are places that the user knows, so each one's score is of interest."""
     sites: list[Site]
     """Empty where they are real."""
+
+    @property
+    def shown_sites(self) -> list[Site]:
+        return [site for site in self.sites if not is_shared_hold_out(site.name, len(site.rows))]
 
     @property
     def backbone_digest(self) -> str | None:
@@ -76,6 +80,7 @@ def settle(
 def clients_that_train(
     request: Request, pools: Mapping[str, tuple[int, int]], reporter: Reporter
 ) -> list[str]:
+    pools = {name: own for name, own in pools.items() if not is_shared_hold_out(name, sum(own))}
     parts = request.active_parts()
     semi_supervised = any(part.uses_unlabelled for part in parts)
     if semi_supervised and not any(unlabelled for _, unlabelled in pools.values()):

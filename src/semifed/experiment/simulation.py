@@ -14,7 +14,6 @@ from semifed.core.progress import Reporter
 from semifed.data.catalogue import Catalogue, Split
 from semifed.data.decoding import typical_shape
 from semifed.data.findings import refuse_untrainable
-from semifed.data.simulate import named_sites
 from semifed.data.views import StoredData
 from semifed.experiment.dataset import (
     Dataset,
@@ -67,7 +66,7 @@ def make_plan(
     labels, calibrate = label_budget(dataset.catalogue, config)
     sites = deal(request, dataset, labels)
     if request.partition.names_sites and catalogue.sites is not None:
-        config = with_named_sites(config, len(named_sites(catalogue)[1]))
+        config = with_named_sites(config, catalogue)
     pools = {site.name: site.pool_sizes for site in sites}
     config, recipe = settle(
         request,

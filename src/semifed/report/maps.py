@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from semifed.data.site import NO_SITE
 from semifed.report.canvas import COLOURS, Plot, draw, short
 from semifed.report.facts import Run
 
@@ -23,7 +24,7 @@ def site_scores(run: Run) -> tuple[dict[str, dict[str, Any]], str]:
     summary, counts = run.summary, run.breakdown.counts
     if "per_client" in summary:
         return summary["per_client"], "Each site's own model, on all the held-out images."
-    if "per_site" in summary:
+    if summary.get("per_site", {}).keys() - {NO_SITE}:
         return summary["per_site"], "The model on each site's own held-out images."
     if "labelled" not in counts or len(run.breakdown.sites) < 2:
         return {}, ""
@@ -33,7 +34,7 @@ def site_scores(run: Run) -> tuple[dict[str, dict[str, Any]], str]:
     seen = pools @ np.array([float(bool(own)) for own in scored])
     estimates = zip(run.breakdown.sites, right, seen, strict=True)
     return {name: {"accuracy": part / whole} for name, part, whole in estimates if whole}, (
-        "An estimate, since simulated sites hold out no images of their own: each class's "
+        "An estimate, since these sites hold out no images of their own: each class's "
         "accuracy, weighted by the site's mix of classes."
     )
 

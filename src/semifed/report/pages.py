@@ -67,7 +67,7 @@ def _details(run: Run) -> dict[str, list[list[str]]]:
 
     summary, confusion = run.summary, run.breakdown.counts.get("confusion")
     tables = {"Each class, weakest first": scores("Class", summary.get("per_class", {}))}
-    by_site = summary.get("per_site") or summary.get("per_client", {})
+    by_site = {name: own for name, own in maps.site_scores(run)[0].items() if "images" in own}
     tables["Each site, weakest first"] = scores("Site", by_site)
     if confusion is not None:
         cells = zip(confusion.data, confusion.row, confusion.col, strict=True)
