@@ -13,21 +13,31 @@ from semifed.data.partition import Partition
 from semifed.data.readers import read_data
 from semifed.data.simulate import Layout, make_sites
 
-DRAWS, SHOWN = 200, 3
+SEEDS = 3
+ALIKE = "truck", "automobile"
 
 
-def effective_classes(catalogue, seed):
-    """The exponential of a client's class entropy, averaged over images. An even split has 10."""
+def sites_of(catalogue, seed):
     layout = Layout(Partition.parse("dirichlet:0.5"), 10, 50_000, dirichlet_rule="moon", seed=seed)
-    counts = [np.bincount(site.labels) for site in make_sites(catalogue, layout)]
-    return np.average([np.exp(entropy(c)) for c in counts], weights=[c.sum() for c in counts])
+    return make_sites(catalogue, layout)
+
+
+def effective_classes(counts):
+    """The exponential of a client's class entropy, averaged over images. An even split has 10."""
+    return np.average(np.exp(entropy(counts, axis=1)), weights=counts.sum(1))
 
 
 def main():
     catalogue = read_data(sys.argv[1], ReadOptions())
-    draws = np.array([effective_classes(catalogue, seed) for seed in range(DRAWS)])
-    for seed, own in enumerate(draws[:SHOWN]):
-        print(f"seed {seed}: {own:.2f} classes, milder than {(draws < own).mean():.0%} of {DRAWS}")
+    classes = list(catalogue.classes)
+    for seed in range(SEEDS):
+        sites = sites_of(catalogue, seed)
+        counts = np.array([np.bincount(site.labels, minlength=len(classes)) for site in sites])
+        pairs = counts[:, [classes.index(name) for name in ALIKE]].min(1).sum()
+        print(
+            f"seed {seed}: in effect {effective_classes(counts):.2f} classes at a client; "
+            f"{pairs:,} trucks can be paired with an automobile at their own client"
+        )
 
 
 if __name__ == "__main__":
