@@ -45,7 +45,6 @@ def main():
         method="fedavg",
         seed=options.seed,
         rounds=options.rounds,
-        workers=1,
         threads=1,
         out=options.out,
     )
