@@ -68,7 +68,7 @@ def deal(request: Request, dataset: Dataset, labels: int) -> list[Site]:
 def with_named_sites(config: Config, catalogue: Catalogue) -> Config:
     site_of, names = named_sites(catalogue)
     sizes = np.bincount(site_of[catalogue.rows(Split.TRAIN)], minlength=len(names))
-    sites = len(names) - sum(map(is_shared_hold_out, names, sizes, strict=True))
+    sites = len(names) - sum(map(is_shared_hold_out, names, sizes.tolist(), strict=True))
     # A stored run may have counted the shared hold-out as a client.
     if config.given().get("clients", sites) not in (sites, len(names)) and not config.preset:
         raise SemifedError(
