@@ -67,13 +67,18 @@ def by_plain_loop(data, owners, epochs):
         yield plain_client(images, labels, *test, epochs)
 
 
-def by_semifed(data, owners, epochs):
+def run_on_split(data, owners, **settings):
+    """MOON's settings, with each training image at the client that `owners` names."""
     splits = {name: (data[f"x_{name}"], data[f"y_{name}"]) for name in ("train", "test")}
+    sited = semifed.Data(**splits, sites=[f"client-{owner}" for owner in owners])
+    return semifed.run(preset="moon-cifar10", data=sited, partition="column:site", **settings)
+
+
+def by_semifed(data, owners, epochs):
     with tempfile.TemporaryDirectory() as scratch:
-        result = semifed.run(
-            preset="moon-cifar10",
-            data=semifed.Data(**splits, sites=[f"client-{owner}" for owner in owners]),
-            partition="column:site",
+        result = run_on_split(
+            data,
+            owners,
             method="solo",
             rounds=epochs // EPOCHS_IN_ROUND,
             eval_every=epochs // EPOCHS_IN_ROUND,

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from clients_alone import run_on_split
 from split_skew import sites_of
 
-import semifed
 from semifed.data.catalogue import ReadOptions, Split
 from semifed.data.readers import read_data
 
@@ -37,11 +37,9 @@ def main():
     one, other = (data["y_train"] == catalogue.classes.index(name) for name in options.swap)
     owners[one], owners[other] = owners[other], owners[one]
 
-    splits = {name: (data[f"x_{name}"], data[f"y_{name}"]) for name in ("train", "test")}
-    semifed.run(
-        preset="moon-cifar10",
-        data=semifed.Data(**splits, sites=[f"client-{owner}" for owner in owners]),
-        partition="column:site",
+    run_on_split(
+        data,
+        owners,
         method="fedavg",
         seed=options.seed,
         rounds=options.rounds,
