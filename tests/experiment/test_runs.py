@@ -7,10 +7,11 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import COMMAND, same_weights, toy_images, write_parquet
+from helpers import COMMAND, same_weights, toy_images, write_parquet, write_photos
 
 import semifed
 from semifed import Part, SemifedError
+from semifed.data.tables import write_sheet
 from semifed.runs.folder import RunFolder
 
 
@@ -238,3 +239,20 @@ def test_named_sites_with_few_label_holders(train):
 def test_mistakes_in_python_are_explained(first, keywords, message):
     with pytest.raises(SemifedError, match=message):
         semifed.run(first, **keywords)
+
+
+def test_an_unreadable_image_without_a_site_makes_no_client(train, tmp_path):
+    photos = write_photos(tmp_path / "photos", unlabelled=0)
+    rows = [
+        (str(path.relative_to(photos)), path.parent.name, *place)
+        for path, place in zip(
+            sorted(photos.rglob("*.png")),
+            [("north", "train"), ("south", "train"), ("", "test")] * 30,
+            strict=True,
+        )
+    ]
+    (photos / "cat/broken.png").write_text("no image")
+    header, broken = ("image", "label", "site", "split"), ("cat/broken.png", "cat", "", "train")
+    write_sheet(photos / "labels.csv", [header, *rows, broken])
+    result = train(data=photos / "labels.csv", partition="column:site", clients=2, labels="all")
+    assert result.config.clients == 2

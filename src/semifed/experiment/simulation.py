@@ -66,7 +66,7 @@ def make_plan(
     labels, calibrate = label_budget(dataset.catalogue, config)
     sites = deal(request, dataset, labels)
     if request.partition.names_sites and catalogue.sites is not None:
-        config = with_named_sites(config, catalogue)
+        config = with_named_sites(config, dataset.catalogue)
     pools = {site.name: site.pool_sizes for site in sites}
     config, recipe = settle(
         request,
