@@ -265,3 +265,13 @@ def test_a_line_break_in_a_cell_does_not_count_against_the_limit_on_rows(folder,
     assert labels_in(sheet(folder, as_text(noted))) == CLEAN
     with pytest.raises(SemifedError, match="limit of 5 rows"):
         inspect(sheet(folder, as_text([*noted, noted[-1]])))
+
+
+def test_a_workbook_past_the_limit_on_rows_is_refused_before_it_is_parsed(folder, monkeypatch):
+    monkeypatch.setattr("semifed.data.tables.MAX_IMAGES", len(ROWS))
+    write_sheet(path := folder / "labels.xlsx", ROWS)
+    assert labels_in(path) == CLEAN
+    write_sheet(path, [*ROWS, ROWS[-1]])
+    monkeypatch.delattr("openpyxl.load_workbook")
+    with pytest.raises(SemifedError, match="limit of 5 rows"):
+        inspect(path)

@@ -1,8 +1,10 @@
 """Sheets as rows of text: reading CSV, TSV and xlsx, and writing them so that text stays text."""
 
 import csv
+import fnmatch
 import io
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +22,7 @@ MAX_COLUMNS = 256
 DELIMITERS = ",;\t|"
 # A spreadsheet takes a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+END_OF_WORKSHEET_ROW = re.compile(rb"</(?:\w+:)?row>")
 PREDICTION_COLUMNS = ("path", "label", "confidence")
 
 Cell = str | int | float
@@ -114,6 +117,9 @@ def _worksheets(path: Path) -> list[Reading]:
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_if_large(sum(entry.file_size for entry in archive.infolist()), path)
+            # Before openpyxl, which is slow to reach the limit.
+            for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+                _refuse_if_long(len(END_OF_WORKSHEET_ROW.findall(archive.read(name))), path)
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             tables = []
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
