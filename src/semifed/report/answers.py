@@ -40,7 +40,7 @@ class Gain(NamedTuple):
         chosen = "images" + " and seeds" * (self.seeds > 1)
         return (
             f"{100 * abs(self.size):.1f} points {side} {other}, which is {within} "
-            f"the {100 * self.noise:.1f} that the choice of {chosen} could explain"
+            f"the {100 * self.noise:.1f} points that the choice of {chosen} could explain"
         )
 
 
