@@ -11,15 +11,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import plain_loop
 import torch
-from torch import nn
-from torch.nn import functional
+from plain_loop import CLASSES, CLIENTS, EPOCHS_IN_ROUND
 
 import semifed
-
-CLIENTS, CLASSES, BATCH, SHIFT, SIDE = 10, 10, 64, 4, 32
-MEAN, STD = torch.tensor([125.3, 123.0, 113.9]), torch.tensor([63.0, 62.1, 66.7])
-EPOCHS_IN_ROUND = 10
 
 
 def owners_of(labels, seed):
@@ -34,37 +30,12 @@ def owners_of(labels, seed):
     return owners
 
 
-def normalised(images):
-    return ((torch.tensor(images) - MEAN) / STD).permute(0, 3, 1, 2)
-
-
-def plain_client(images, labels, test_images, test_labels, epochs):
-    from tutorial import backbone
-
-    body, size = backbone("moon-cnn")
-    head = nn.Linear(size, size), nn.ReLU(), nn.Linear(size, 256), nn.Linear(256, CLASSES)
-    network = nn.Sequential(body, *head).to(memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=1e-5)
-    crops = functional.pad(images, [SHIFT] * 4, "reflect").unfold(2, SIDE, 1).unfold(3, SIDE, 1)
-    for _ in range(epochs):
-        for rows in torch.randperm(len(labels)).unfold(0, BATCH, BATCH):
-            top, left = torch.randint(2 * SHIFT + 1, (2, BATCH))
-            batch = crops[rows, :, top, left]
-            batch = batch.where(torch.rand(BATCH, 1, 1, 1) < 0.5, batch.flip(3))
-            optimiser.zero_grad()
-            functional.cross_entropy(network(batch), labels[rows]).backward()
-            optimiser.step()
-    with torch.no_grad():
-        answers = torch.cat([network(batch).argmax(1) for batch in test_images.split(BATCH)])
-    return (answers == test_labels).double().mean().item()
-
-
 def by_plain_loop(data, owners, epochs):
     torch.manual_seed(0)
-    test = normalised(data["x_test"]), torch.tensor(data["y_test"])
-    for own in (owners == client for client in range(CLIENTS)):
-        images, labels = normalised(data["x_train"][own]), torch.tensor(data["y_train"][own])
-        yield plain_client(images, labels, *test, epochs)
+    for client in range(CLIENTS):
+        network = plain_loop.new_network()
+        plain_loop.train(network, data, owners == client, epochs)
+        yield plain_loop.accuracy(network, data)
 
 
 def run_on_split(data, owners, **settings):

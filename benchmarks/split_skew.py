@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from scipy.stats import entropy
 
-from semifed.data.catalogue import ReadOptions
+from semifed.data.catalogue import ReadOptions, Split
 from semifed.data.partition import Partition
 from semifed.data.readers import read_data
 from semifed.data.simulate import Layout, make_sites
@@ -20,6 +20,14 @@ ALIKE = "truck", "automobile"
 def sites_of(catalogue, seed):
     layout = Layout(Partition.parse("dirichlet:0.5"), 10, 50_000, dirichlet_rule="moon", seed=seed)
     return make_sites(catalogue, layout)
+
+
+def training_owners(catalogue, seed):
+    """The client of each training image."""
+    owners = np.full(len(catalogue.labels), -1)
+    for index, site in enumerate(sites_of(catalogue, seed)):
+        owners[site.rows] = index
+    return owners[catalogue.rows(Split.TRAIN)]
 
 
 def effective_classes(counts):

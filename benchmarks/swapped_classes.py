@@ -9,11 +9,10 @@ import argparse
 import sys
 from pathlib import Path
 
-import numpy as np
 from clients_alone import run_on_split
-from split_skew import sites_of
+from split_skew import training_owners
 
-from semifed.data.catalogue import ReadOptions, Split
+from semifed.data.catalogue import ReadOptions
 from semifed.data.readers import read_data
 
 
@@ -30,10 +29,7 @@ def main():
     options = parser.parse_args()
 
     catalogue = read_data(options.cifar10, ReadOptions())
-    owners = np.full(len(catalogue.labels), -1)
-    for index, site in enumerate(sites_of(catalogue, options.seed)):
-        owners[site.rows] = index
-    data, owners = cifar_arrays(options.cifar10), owners[catalogue.rows(Split.TRAIN)]
+    data, owners = cifar_arrays(options.cifar10), training_owners(catalogue, options.seed)
     one, other = (data["y_train"] == catalogue.classes.index(name) for name in options.swap)
     owners[one], owners[other] = owners[other], owners[one]
 
